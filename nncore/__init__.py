@@ -1,0 +1,1 @@
+"""nncore turns a trained network into fast, small, verified C."""

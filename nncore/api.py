@@ -1,0 +1,9 @@
+"""All that a plugin may import."""
+
+import pluggy
+
+from nncore.ir import Graph, Node, Type, Value
+from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Scalar, Window
+from nncore.target import Code, Context, Declined, Helper, Kernel, Layer, Signature, Target, TypeChecker
+
+hookimpl = pluggy.HookimplMarker("nncore")

@@ -1,0 +1,28 @@
+"""Types, symbolic dimensions, access maps and the graph."""
+
+from nncore.ir.dims import Dim, Expr, symbol
+from nncore.ir.graph import Graph, Node, Value
+from nncore.ir.interface import Bindings, Interface, Origin, Port
+from nncore.ir.printer import to_dot, to_text
+from nncore.ir.types import Array, DType, Shape, Type
+from nncore.ir.verifier import verify
+
+__all__ = [
+    "Array",
+    "Bindings",
+    "DType",
+    "Dim",
+    "Expr",
+    "Graph",
+    "Interface",
+    "Node",
+    "Origin",
+    "Port",
+    "Shape",
+    "Type",
+    "Value",
+    "symbol",
+    "to_dot",
+    "to_text",
+    "verify",
+]

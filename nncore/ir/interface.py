@@ -1,0 +1,56 @@
+"""What a graph keeps of the model file that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from nncore.ir.types import Array
+
+if TYPE_CHECKING:
+    from nncore.ir.graph import Graph
+
+
+class Origin(NamedTuple):
+    """The source node that a core node came from."""
+
+    name: str
+    operator: str
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.operator})"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the user sees it. Its real value is `(stored - zero_point) * scale`."""
+
+    name: str
+    scale: float | None = None
+    zero_point: int = 0
+    real_shape: int | None = None
+    """For an output whose size depends on data: the position of the hidden graph output (int32[rank]) that gives
+    its dimensions. The type's shape is then a capacity, and the real elements come first, dense and row-major."""
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """What the user has fixed about a model's inputs."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By input name. A shape also binds the names of its open dimensions everywhere."""
+    values: Mapping[str, Array] = field(default_factory=dict)
+    """By input name, for inputs that decide a shape or an attribute. They remain inputs of the graph."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    """One for each visible output. The graph's hidden outputs follow those."""
+    notes: tuple[str, ...] = ()
+    """What the summary should tell the user, such as a declared shape that is wrong."""
+    reload: Callable[[Bindings], Graph] | None = None
+    """Imports the model again, with these bindings on top of the ones that it was loaded with."""

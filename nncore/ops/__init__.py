@@ -1,0 +1,49 @@
+"""The core ops, the scalar expressions inside them, and the builder that importers and passes use."""
+
+from nncore.ops.base import ByOp, Op, bind
+from nncore.ops.builder import Builder
+from nncore.ops.control import Branch, Call, Check, ReadState, Repeat, Variable, WriteState
+from nncore.ops.elementwise import Map
+from nncore.ops.indexing import Gather, Scatter
+from nncore.ops.movement import Concat, Pad, Pick, Reshape, View
+from nncore.ops.products import Conv, MatMul
+from nncore.ops.reductions import Cumulate, Pool, Reduce, Sort
+from nncore.ops.scalar import Scalar
+from nncore.ops.scalar_table import Rounding
+from nncore.ops.sources import Constant, Iota, Sizes, constant_of
+from nncore.ops.window import Window
+
+__all__ = [
+    "Branch",
+    "Builder",
+    "ByOp",
+    "Call",
+    "Check",
+    "Concat",
+    "Constant",
+    "Conv",
+    "Cumulate",
+    "Gather",
+    "Iota",
+    "Map",
+    "MatMul",
+    "Op",
+    "Pad",
+    "Pick",
+    "Pool",
+    "ReadState",
+    "Reduce",
+    "Repeat",
+    "Reshape",
+    "Rounding",
+    "Scalar",
+    "Scatter",
+    "Sizes",
+    "Sort",
+    "Variable",
+    "View",
+    "Window",
+    "WriteState",
+    "bind",
+    "constant_of",
+]

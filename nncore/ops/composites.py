@@ -1,0 +1,97 @@
+"""Common float layers, built from core ops. The named ones are `Call`s, which a target may claim whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nncore.ir import Dim, Value
+from nncore.ir.dims import ceil_div, maximum, product
+from nncore.ir.types import arithmetic_type
+from nncore.ops.builder import Builder, axis_of
+from nncore.ops.scalar import Scalar, apply
+from nncore.ops.window import Window
+
+
+def gelu(x: Scalar, approximate: bool = False) -> Scalar:
+    if approximate:
+        return x * 0.5 * (apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
+
+
+def mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """The mean of floats. The axes stay, with size 1."""
+    wide = arithmetic_type(x.dtype)
+    count = b.reshape(b.sizes([product(x.shape[axis] for axis in {axis_of(a, x.rank) for a in axes})]), [])
+    return b.map(lambda total, n: (total / n.cast(wide)).cast(x.dtype), b.reduce("add", x, axes, dtype=wide), count)
+
+
+def softmax(b: Builder, x: Value, axis: int, log: bool = False) -> Value:
+    axis, wide = axis_of(axis, x.rank), arithmetic_type(x.dtype)
+
+    def body(b: Builder, x: Value) -> list[Value]:
+        peak = b.reduce("max", x, [axis])
+        powers = b.map(lambda x, peak: apply("exp", x - peak), x, peak)
+        total = b.reduce("add", powers, [axis])
+        if log:
+            return [b.map(lambda x, peak, offset: x - peak - offset, x, peak, b.apply("log", total))]
+        return [b.apply("mul", powers, b.map(lambda total: 1 / total, total))]
+
+    return b.cast(b.call("log_softmax" if log else "softmax", body, b.cast(x, wide), axis=axis)[0], x.dtype)
+
+
+def normalize(b: Builder, x: Value, axes: Sequence[int], epsilon: float, centre: bool = True) -> Value:
+    """`(x - mean) / sqrt(variance + epsilon)` over `axes`; without `centre`, `x / sqrt(mean(x * x) + epsilon)`."""
+    chosen = tuple(sorted(axis_of(axis, x.rank) for axis in axes))
+
+    def body(b: Builder, x: Value) -> list[Value]:
+        centred = b.apply("sub", x, mean(b, x, chosen)) if centre else x
+        variance = mean(b, b.map(lambda x: x * x, centred), chosen)
+        return [b.apply("mul", centred, b.map(lambda variance: 1 / apply("sqrt", variance + epsilon), variance))]
+
+    wide = b.cast(x, arithmetic_type(x.dtype))
+    return b.cast(b.call("layer_norm" if centre else "rms_norm", body, wide, axes=chosen, epsilon=epsilon)[0], x.dtype)
+
+
+def conv_transpose(
+    b: Builder, x: Value, w: Value, windows: Sequence[Window], groups: int = 1, **arithmetic: object
+) -> Value:
+    """The transpose of a convolution, with `Conv`'s layouts, and `arithmetic` as for `Builder.conv`.
+
+    Tap t of input i lands at `i * stride + t * dilation`. Each window's `before` and `after` crop that result, or
+    extend it with zeros if negative. It runs as one plain convolution with an output channel for every phase of the
+    strides, followed by interleaving, so no zero is multiplied for the strides' sake.
+    """
+    w_zero, channels, rank = arithmetic.get("w_zero", 0), w.shape[0], len(windows)
+    plain = []
+    for axis, window in enumerate(windows, 1):
+        taps = ceil_div(window.reach, window.stride)
+        w = _padded_after(b, b.unsqueeze(w, axis + 1), axis + 1, window.dilation, w_zero)
+        w = b.pick(b.reshape(w, [*w.shape[:axis], -1, *w.shape[axis + 2 :]]), axis, 0, window.reach)
+        w = _padded_after(b, w, axis, taps * window.stride, w_zero)
+        # The phase joins the output channel, behind it; the taps of one phase run backwards.
+        w = b.reshape(w, [*w.shape[:axis], taps, window.stride, *w.shape[axis + 1 :]])
+        w = b.move_axis(b.flip(w, axis), axis + 1, 1)
+        w = b.reshape(w, [w.shape[0] * window.stride, *w.shape[2:]])
+        plain.append(Window(taps, before=taps - 1, after=taps - 1))
+    strides = [window.stride for window in windows]
+    # Within each group, put the phases first: then interleaving moves whole runs of channels.
+    per_group = channels // groups
+    w_shape = w.shape
+    w = b.reshape(b.move_axis(b.reshape(w, [groups, per_group, product(strides), -1]), 1, 2), w_shape)
+    y = b.conv(x, w, plain, groups, **arithmetic)  # type: ignore[arg-type]
+    space = y.shape[1:-1]
+    y = b.reshape(y, [y.shape[0], *space, groups, *strides, per_group])
+    interleaved = [axis for each in range(rank) for axis in (1 + each, rank + 2 + each)]
+    y = b.transpose(y, [0, *interleaved, rank + 1, 2 * rank + 2])
+    y = b.reshape(y, [y.shape[0], *(size * stride for size, stride in zip(space, strides, strict=True)), channels])
+    for axis, window in enumerate(windows, 1):
+        size = (x.shape[axis] - 1) * window.stride + window.reach - window.before - window.after
+        front, back = maximum(-window.before, 0), maximum(window.before + size - y.shape[axis], 0)
+        y = b.pad(y, [(front, back) if each == axis else (0, 0) for each in range(y.rank)])
+        y = b.pick(y, axis, window.before + front, size)
+    return y
+
+
+def _padded_after(b: Builder, x: Value, axis: int, size: Dim, fill: object) -> Value:
+    return b.pad(x, [(0, size - old if each == axis else 0) for each, old in enumerate(x.shape)], fill)

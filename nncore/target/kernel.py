@@ -1,0 +1,177 @@
+"""The contract between the compiler and a code generator."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from nncore.ir import Array, Node, Value
+from nncore.ops import Map, Op, Scalar, constant_of
+from nncore.ops.requantize import Requantization, match_requantization
+from nncore.ops.scalar import argument
+
+if TYPE_CHECKING:
+    from nncore.target.target import Target
+
+Goal: TypeAlias = Literal["speed", "ram", "flash"]
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a kernel or a rule does not apply."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What one kernel call computes: a node, then zero or more `Map`s, each the only reader of the one before.
+
+    All shapes are fixed. Every tensor is dense and row-major, and aligned for its element type, and no more.
+    """
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def op(self) -> Any:
+        return self.nodes[0].op
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.nodes[-1].outputs
+
+    @property
+    def output(self) -> Value:
+        return self.nodes[-1].output
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        """The first node's operands, then the other operands of the maps, which broadcast to the output."""
+        inner = {node.outputs[0] for node in self.nodes[:-1]}
+        return (*self.node.inputs, *(x for node in self.nodes[1:] for x in node.inputs if x not in inner))
+
+    @property
+    def total(self) -> Scalar:
+        """Stands for the first node's result in `epilogue`."""
+        return argument(len(self.inputs), self.node.output.dtype)
+
+    @cached_property
+    def stages(self) -> tuple[Scalar, ...]:
+        """One element of each node's result, over `total` and `argument(i)` for `inputs[i]`."""
+        stages, slot = [self.total], len(self.node.inputs)
+        for previous, node in zip(self.nodes, self.nodes[1:], strict=False):
+            assert isinstance(node.op, Map)
+            arguments = []
+            for operand in node.inputs:
+                arguments.append(stages[-1] if operand is previous.output else argument(slot, operand.dtype))
+                slot += operand is not previous.output
+            stages.append(node.op.expression.substitute(arguments))
+        return tuple(stages)
+
+    @property
+    def epilogue(self) -> Scalar:
+        """One element of the output: all the maps in one expression."""
+        return self.stages[-1]
+
+    def constant(self, slot: int) -> Array | None:
+        return constant_of(self.inputs[slot])
+
+    def per_channel(self, slot: int) -> Array | None:
+        """`inputs[slot]` with one entry for each index of the output's last axis, if it is such a constant."""
+        array = self.constant(slot)
+        if array is None or slot < len(self.node.inputs) or array.size != (array.shape or (1,))[-1]:
+            return None
+        return np.broadcast_to(array.ravel(), self.output.type.fixed[-1:])
+
+    def requantization(self, stage: int = -1) -> Requantization | None:
+        """`stages[stage]` as a requantisation with constants for each channel, if it is one."""
+        constants = [*map(self.per_channel, range(len(self.inputs))), None]
+        channels = (self.output.type.fixed or (1,))[-1]
+        return match_requantization(self.stages[stage], self.total, constants, channels)
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A static, file-level C definition that layers share. Its name starts with `nn_`, which becomes the model's."""
+
+    name: str
+    text: str
+    needs: tuple[Helper, ...] = ()
+
+    @staticmethod
+    def unique(stem: str, text: str, needs: Sequence[Helper] = ()) -> Helper:
+        """Names `text`, which calls itself `SELF`, by its content: equal texts are then emitted once."""
+        name = f"nn_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+        return Helper(name, text.replace("SELF", name), tuple(needs))
+
+
+@dataclass(frozen=True)
+class Code:
+    """The C statements of one layer. They become a function, which layers with equal text share.
+
+    The statements see typed pointers: `in0`, `in1`, ... for `Layer.inputs`, `out` (`out1`, ... for further results),
+    each key of `constants`, and `unsigned char *scratch`. What they do not mention is not passed, and a constant
+    input that nothing mentions takes no flash. No pointer is `restrict`. Nothing outside a tensor may be touched.
+    """
+
+    body: str
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """Read-only data, aligned to `Target.alignment`. Equal contents are stored once."""
+    helpers: Sequence[Helper] = ()
+    scratch: int = 0
+    """Bytes, aligned to `Target.alignment`, for each part."""
+    lead: Mapping[int, int] = field(default_factory=dict)
+    """By input slot: the output may overwrite that input if it starts at least this many bytes below it.
+    With 0 it may start at the same address."""
+    alignment: int = 1
+    """Tensors must start at a multiple of this many bytes; at most `Target.alignment`."""
+    splits: bool = False
+    """It reads `int part` and `int parts`, and does that share of the work. Parts may run at the same time.
+    Only with `Context.threaded`."""
+    fails: bool = False
+    """It may `return NN_ERROR_INDEX` or `NN_ERROR_CHECK`."""
+    variant: str = ""
+    """Added to the kernel's name in reports, such as the tile that was chosen."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a generator may know besides its layer."""
+
+    target: Target
+    goal: Goal = "speed"
+    threaded: bool = False
+    ranges: Callable[[Value], tuple[Array, Array] | None] = lambda value: None
+    """Proven inclusive bounds of an integer value, which broadcast to its shape; None if only its type bounds it."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A code generator for some ops.
+
+    Each kernel in turn is offered a node with all the maps that could follow it, then with fewer, down to none.
+    """
+
+    name: str
+    ops: tuple[type[Op], ...]
+    generate: Callable[[Layer, Context], Code | Declined]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The code for one layer."""
+
+    layer: Layer
+    kernel: str
+    code: Code
+    declined: tuple[tuple[str, str], ...] = ()
+    """Each kernel that came earlier, with its reason."""

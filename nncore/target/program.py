@@ -1,0 +1,48 @@
+"""A model as C, with what it takes to build, call and describe it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nncore.ir import Port, Type
+from nncore.target.schedule import Schedule
+from nncore.target.target import Target
+
+STATUS = {1: "an index is out of range", 2: "a capacity is exceeded, or a check in the model failed"}
+"""What `net_run` returns besides 0."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where an input or an output lies in the arena."""
+
+    port: Port
+    type: Type
+    offset: int
+    shape_offset: int | None = None
+    """Where its real dimensions lie, as int32, if they depend on data."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """`files` holds `NAME.h` and `NAME.c`, and `NAME_weights.bin` if the weights are binary.
+
+    Three macros, which the header of a deployed model documents, open the C up. With the name `net`:
+
+    - `NET_STEP_BEGIN(index)` and `NET_STEP_END(index)`, if defined, run around each of `schedule.steps` in `net_run`,
+      where `arena` is in scope. `-DNET_HOOKS='"file.h"'` includes a header that may define them.
+    - `NET_STEP_TABLE`, if defined, exports `int (*const net_steps[])(void *arena, int part, int parts)`.
+      A step whose code does not split must be called with one part.
+    """
+
+    name: str
+    target: Target
+    files: Mapping[str, bytes]
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    schedule: Schedule
+    arena_bytes: int
+    arena_alignment: int
+    weight_bytes: tuple[int, ...]
+    """For each step, the read-only data that it is the first to use."""

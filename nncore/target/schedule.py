@@ -1,0 +1,50 @@
+"""What the memory planner hands to the C emitter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from nncore.ir import Graph, Value
+from nncore.ops import Variable
+from nncore.target.kernel import Choice
+
+Placer: TypeAlias = Callable[[Sequence[tuple[int, int, int]]], Sequence[int]]
+"""Takes (first step, end step, bytes) for each buffer, with half-open lifetimes, and returns their offsets."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call, or one loop or branch."""
+
+    choice: Choice
+    scratch: int = 0
+    """The arena offset of the kernel's scratch, or of a loop's spare copy of its carried values."""
+    bodies: tuple[Schedule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A range of the arena, live from step `first` to just before step `end`."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps of a graph in order, and where in the arena each value that is not a constant lies."""
+
+    graph: Graph
+    steps: tuple[Step, ...]
+    offsets: Mapping[Value, int]
+    variables: Mapping[Variable, int]
+    buffers: tuple[Buffer, ...]
+    arena_bytes: int
+    lower_bound: int
+    """No placement of these buffers, in this order of steps, needs fewer bytes."""
+    peak_step: int
