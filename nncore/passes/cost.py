@@ -1,0 +1,60 @@
+"""What a graph costs, from its access maps. Figures may be symbolic, and are multiplied through loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nncore.ir import Dim, Graph, Node, Value
+from nncore.ir.dims import maximum, substitute, symbol
+from nncore.ops import Branch, Call, Constant, Conv, MatMul, ReadState, Repeat, Reshape, Sizes
+
+OPEN_TRIPS = symbol("trips")
+"""How often a loop without a bound runs."""
+
+
+class Cost(NamedTuple):
+    macs: Dim = 0
+    bytes_moved: Dim = 0
+    """Read and written, if every node touches each of its tensors once."""
+    parameters: Dim = 0
+    parameter_bytes: Dim = 0
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    return Cost(*(sum(column) for column in zip(*costs, strict=True)))
+
+
+def size_in_bytes(value: Value) -> Dim:
+    """0 while the rank is unknown."""
+    return 0 if value.type.dims is None else value.type.size * value.dtype.itemsize
+
+
+def of_node(node: Node) -> Cost:
+    """A branch costs as much as its dearer side, and a loop that may end early as much as all its trips."""
+    match op := node.op:
+        case Constant():
+            return Cost(parameters=op.array.size, parameter_bytes=op.array.nbytes)
+        case Call():
+            return of_graph(op.body)
+        case Repeat():
+            once, trips = of_graph(op.body), OPEN_TRIPS if op.trips is None else op.trips
+            return once._replace(macs=once.macs * trips, bytes_moved=once.bytes_moved * trips)
+        case Branch():
+            then, otherwise = of_graph(op.then), of_graph(op.otherwise)
+            return total([then, otherwise])._replace(
+                macs=maximum(then.macs, otherwise.macs), bytes_moved=maximum(then.bytes_moved, otherwise.bytes_moved)
+            )
+        case Reshape() | ReadState() | Sizes():
+            return Cost()
+    products = op.access(*node.input_types).iterations if isinstance(op, Conv | MatMul) else 0
+    return Cost(products, sum(map(size_in_bytes, (*node.inputs, *node.outputs))))
+
+
+def of_graph(graph: Graph) -> Cost:
+    return total(map(of_node, graph))
+
+
+def macs(node: Node) -> int:
+    """The multiply-accumulates of a node whose shapes are fixed. A loop without a bound counts one trip."""
+    return int(substitute(of_node(node).macs, {"trips": 1}))
