@@ -5,22 +5,27 @@ from nncore.target.kernel import Choice, Code, Context, Declined, Goal, Helper, 
 from nncore.target.program import Program, Slot
 from nncore.target.schedule import Buffer, Schedule, Step
 from nncore.target.target import Target
+from nncore.target.toolchain import Cost, Platform, Runner, Toolchain
 
 __all__ = [
     "Buffer",
     "Choice",
     "Code",
     "Context",
+    "Cost",
     "Declined",
     "Goal",
     "Helper",
     "Kernel",
     "Layer",
+    "Platform",
     "Program",
+    "Runner",
     "Schedule",
     "Signature",
     "Slot",
     "Step",
     "Target",
+    "Toolchain",
     "TypeChecker",
 ]

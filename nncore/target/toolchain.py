@@ -2,9 +2,80 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one step, or one run, took. A runner leaves out what it cannot tell."""
+
+    instructions: int | None = None
+    cycles: int | None = None
+    """From a timing model, not from a board."""
+    nanoseconds: int | None = None
+    fuel: int | None = None
+    """A virtual machine's own count of work."""
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What makes the test harness a program for one machine."""
+
+    source: str
+    """C that calls `int nn_harness(void)` and ends with its result as the exit status. It defines
+    `void nn_port_read(void *, size_t)` from `in.bin`, `void nn_port_write(const void *, size_t)` to `out.bin`,
+    and `void nn_port_begin(void)` and `void nn_port_end(void)`, which enclose each step that is to be counted."""
+    linker_script: str = ""
+    flags: tuple[str, ...] = ()
+    """For the link."""
+    freestanding: bool = True
+    """There is no C library, and the harness may measure the stack by painting the memory below it."""
+
+
+class Runner:
+    """Runs the test harness in a process of its own. Subclass it for a new simulator, or for a board."""
+
+    @property
+    def name(self) -> str:
+        """For reports."""
+        return type(self).__name__
+
+    def check(self) -> None:
+        """Raises `ToolError`, saying what to install, if this cannot run."""
+
+    def platform(self) -> Platform:
+        raise NotImplementedError
+
+    def run(self, image: Path, symbols: Mapping[str, int]) -> Sequence[Cost]:
+        """Runs `image`, whose folder holds `in.bin` and gets `out.bin`. `symbols` are its addresses, if it is ELF.
+
+        Returns the cost between each `nn_port_begin` and its `nn_port_end`, or nothing if it cannot count.
+        Raises `Failure` if the program crashes.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The compiler is the user's choice if there is one, else zig if `zig` is set and it is there, else `compiler`.
+
+    nncore adds the optimisation level, the language standard and the flags for linking.
+    """
+
     compiler: str = "cc"
+    flags: tuple[str, ...] = ()
+    """Select the CPU in GCC's spelling."""
+    zig: tuple[str, ...] | None = None
+    """Replace `flags` for `zig cc`, the clang in the `ziglang` wheel."""
+    clang: tuple[str, ...] = ()
+    """Are added to `flags` for any other clang, which needs `--target` to cross-compile."""
+    runner: Runner | None = None
+    """None if the code runs on this computer."""
+    machines: tuple[str, ...] = ()
+    """For code that runs on this computer: the values of `platform.machine()` that it needs. Empty for any."""
+    features: tuple[str, ...] = ()
+    """And the CPU features that it needs, as numpy names them: `AVX2`, `FMA3`, `AVX512VNNI`, `ASIMDDP`."""
+    rank: int = 0
+    """`native` is the target of the highest rank that this computer runs."""

@@ -1,0 +1,1 @@
+"""Builds a program, and runs it on this computer or in a simulator."""
