@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nncore.errors import Error
 from nncore.ir.types import Array
 
 if TYPE_CHECKING:
@@ -43,6 +45,8 @@ class Bindings:
     """By input name. A shape also binds the names of its open dimensions everywhere."""
     values: Mapping[str, Array] = field(default_factory=dict)
     """By input name, for inputs that decide a shape or an attribute. They remain inputs of the graph."""
+    samples: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    """By input name. They set the capacity of a result whose size has no worst case; the input stays live."""
 
 
 @dataclass(frozen=True)
@@ -54,3 +58,8 @@ class Interface:
     """What the summary should tell the user, such as a declared shape that is wrong."""
     reload: Callable[[Bindings], Graph] | None = None
     """Imports the model again, with these bindings on top of the ones that it was loaded with."""
+    unresolved: Error | None = None
+    """Set while some node waits for a size or an input's value: the graph has types, but cannot run until it is
+    reloaded. `reload` raises this error if it remains although every input's shape is fixed."""
+    files: tuple[Path, ...] = ()
+    """Those that the import read besides the model's own."""

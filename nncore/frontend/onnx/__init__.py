@@ -1,0 +1,55 @@
+"""The ONNX importer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from nncore.errors import Error, ModelError
+from nncore.frontend.onnx import operators  # noqa: F401  (importing registers them)
+from nncore.frontend.onnx.importer import Names
+from nncore.frontend.onnx.model import Model
+from nncore.frontend.onnx.outputs import finish
+from nncore.frontend.onnx.tensors import text, type_of
+from nncore.frontend.options import ImportOptions, add_inputs
+from nncore.ir import Graph, Type
+
+
+def parse_onnx(data: bytes) -> ModelProto:
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError:
+        model = ModelProto()
+    if not model.graph.output:
+        raise ModelError("this is not an ONNX, TFLite or Circle model, or it is cut short or damaged")
+    return model
+
+
+def load_onnx(proto: ModelProto, options: ImportOptions, path: Path | None = None) -> Graph:
+    """`path` is the model's file, beside which its external data lies."""
+    if not proto.opset_import:
+        raise ModelError("the model names no opset; the file may be cut short")
+    model = Model(proto, options, path)
+    names = Names(model, model.builder, model.opsets)
+    try:
+        names.items |= add_inputs(model.builder, _declared_inputs(proto), options)
+        return finish(model, names.import_graph(proto.graph))
+    except Error:
+        model.refuse_unsupported()
+        raise
+
+
+def _declared_inputs(proto: ModelProto) -> dict[str, Type]:
+    graph = proto.graph
+    stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    types = {}
+    for each in graph.input:
+        if each.name not in stored:
+            name = text(each.name)
+            try:
+                types[name] = type_of(each.type, lambda axis, name=name: f"{name}_{axis}")  # type: ignore[misc]
+            except Error as error:
+                raise error.within(f"input {name!r}") from None
+    return types

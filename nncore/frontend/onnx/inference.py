@@ -1,0 +1,133 @@
+"""Where nncore's types meet ONNX's: declared shapes, typed function bodies, and nodes that cannot be lowered yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
+from onnx.checker import ValidationError
+
+from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
+from nncore.frontend.onnx.model import Model, name_of
+from nncore.frontend.onnx.registry import Item
+from nncore.frontend.onnx.tensors import type_of
+from nncore.ir import Array, Expr, Type, Value
+from nncore.ir.types import F32
+from nncore.ops import Builder, Op
+from nncore.ops.base import differ
+
+if TYPE_CHECKING:
+    from nncore.frontend.onnx.importer import Source
+
+
+def declared_type(name: str, declared: TypeProto | None) -> Type | None:
+    try:
+        return None if declared is None else type_of(declared, lambda axis: f"{name}_{axis}")
+    except Error:
+        return None
+
+
+def merge_declared(value: Value, name: str, proto: TypeProto, model: Model) -> None:
+    """Keeps what the file declares beside what was inferred, and reports a contradiction."""
+    declared = declared_type(name, proto)
+    if declared is None:
+        return
+    value.declared = value.declared or declared
+    inferred = value.type
+    if declared == inferred:
+        return
+    same_dtype = declared.dtype == inferred.dtype or model.options.input_types
+    both = declared.dims is not None and inferred.dims is not None
+    if not same_dtype or (
+        both and (declared.rank != inferred.rank or any(map(_clash, declared.shape, inferred.shape)))
+    ):
+        model.conflict(f"{name!r} is declared as {declared}, but is {inferred}")
+
+
+def _clash(declared: Any, inferred: Any) -> bool:
+    return not isinstance(declared, Expr) and differ(declared, inferred)
+
+
+def type_proto(item: Item) -> TypeProto:
+    if not isinstance(item, Value):
+        return TypeProto()
+    dims = item.type.dims
+    shape = None if dims is None else [str(dim) if isinstance(dim, Expr) else dim for dim in dims]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), shape)
+
+
+def function_body(schema: Any, node: NodeProto, version: int, inputs: Sequence[Item]) -> FunctionProto:
+    """The body that ONNX itself gives for a node."""
+
+    def nearest(versions: Sequence[int]) -> int:
+        return max((each for each in versions if each <= version), default=min(versions))
+
+    if not schema.has_context_dependent_function:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(nearest(schema.function_opset_versions)))
+    padded = [*inputs, *[None] * (len(node.input) - len(inputs))]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
+            node.SerializeToString(),
+            [type_proto(each).SerializeToString() for each in padded],
+        )
+    except (RuntimeError, ValidationError, shape_inference.InferenceError):
+        body = b""
+    if not body:
+        raise ModelError("ONNX does not define the operator for these inputs and attributes")
+    return FunctionProto.FromString(body)
+
+
+@dataclass(frozen=True, eq=False)
+class Unresolved(Op):
+    """Stands for a node that needs a size or a value which only a later import will have."""
+
+    kind = "unresolved"
+    types: tuple[Type, ...]
+    error: Error
+
+    def infer(self, *operands: Type) -> tuple[Type, ...]:
+        return self.types
+
+    def reference(self, *operands: Array) -> Array:
+        raise self.error
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+def can_wait(error: Error, inputs: Sequence[Item], model: Model) -> bool:
+    """Whether binding more of the model's inputs may cure `error`."""
+    if isinstance(error, NeedsValue) and error.inputs:
+        return True
+    if model.unresolved is None and all(value.type.is_fixed for value in model.builder.graph.inputs):
+        return False
+    if isinstance(error, OpenDimension | NeedsValue):
+        return True
+    return isinstance(error, Unsupported) and any(isinstance(x, Value) and x.type.dims is None for x in inputs)
+
+
+def unresolved_results(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> Sequence[Value]:
+    """Results typed by what the file declares, or else by ONNX's own rule for the operator."""
+    model = node.model
+    model.unresolved = model.unresolved or error.within(str(b.origin))
+    operands = [each for each in inputs if isinstance(each, Value)]
+    by_rule = _types_by_rule(node, inputs)
+    types = []
+    for name in node.proto.output:
+        options = [declared_type(name, each.get(name)) for each in (node.names.declared, by_rule)]
+        known = sorted(filter(None, options), key=lambda each: each.dims is None)
+        types.append(known[0] if known else Type(operands[0].dtype if operands else F32, None))
+    return b.node(Unresolved(tuple(types), error), *operands).outputs
+
+
+def _types_by_rule(node: Source, inputs: Sequence[Item]) -> dict[str, TypeProto]:
+    types = {name: type_proto(item) for name, item in zip(node.proto.input, inputs, strict=False) if name}
+    if node.meaning.schema is None or not name_of(node.proto):
+        return {}
+    try:
+        return shape_inference.infer_node_outputs(node.meaning.schema, node.proto, types)
+    except (KeyError, RuntimeError, ValueError, ValidationError, shape_inference.InferenceError):
+        return {}

@@ -1,0 +1,131 @@
+"""What all the graphs of one model share while it is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnx import FunctionProto, ModelProto, NodeProto, defs
+
+from nncore.errors import Error, ModelError, Unsupported
+from nncore.frontend.onnx.external import ExternalData
+from nncore.frontend.onnx.registry import BUILT_IN, Operator
+from nncore.frontend.options import ImportOptions
+from nncore.ops import Builder
+
+_STRINGS, _TRAINING = "it works on strings", "it is for training"
+REFUSED = {
+    "ImageDecoder": "it decodes images; decode them before the model",
+    **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], _STRINGS),
+    **dict.fromkeys(["Adagrad", "Adam", "Gradient", "Momentum"], _TRAINING),
+}
+"""Why an operator that ONNX defines is left out."""
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """All that is known of one operator at one version. The first of the three that is set decides."""
+
+    function: FunctionProto | None
+    operator: Operator | None
+    schema: defs.OpSchema | None
+    overloads: Sequence[Operator]
+
+    @property
+    def exists(self) -> bool:
+        schema: Any = self.schema
+        has_body = schema is not None and (schema.has_function or schema.has_context_dependent_function)
+        return bool(self.function or self.operator or has_body)
+
+
+class Model:
+    def __init__(self, proto: ModelProto, options: ImportOptions, path: Path | None) -> None:
+        self.proto = proto
+        self.options = options
+        self.external = ExternalData(path)
+        self.builder = Builder()
+        """For the outermost graph."""
+        self.opsets = opsets_of(proto)
+        self.notes: dict[str, None] = {}
+        self.unresolved: Error | None = None
+        self.depth = 0
+        """Of the bodies and functions that are open."""
+        self._functions = {(domain_of(each.domain), each.name, each.overload): each for each in proto.functions}
+        self._meanings: dict[tuple[str, str, str, int], Meaning] = {}
+        newest = defs.onnx_opset_version()
+        if self.opsets.get("", 0) > newest:
+            raise Unsupported(f"its opset, {self.opsets['']}, is newer than {newest}; export it for an older one")
+
+    def note(self, message: str) -> None:
+        self.notes[message] = None
+
+    def conflict(self, message: str) -> None:
+        """The file contradicts itself in a way that does not change what it computes."""
+        if self.options.strict:
+            raise ModelError(message)
+        self.note(message)
+
+    def meaning(self, domain: str, name: str, overload: str, version: int) -> Meaning:
+        key = domain, name, overload, version
+        if key not in self._meanings:
+            sets = [*self.options.operators, BUILT_IN]
+            found = next(filter(None, (each.find(domain, name, version) for each in sets)), None)
+            from_plugin = found is not None and found is not BUILT_IN.find(domain, name, version)
+            overloads = [entry for each in sets for entry in each.overloads.get((domain, name), ())]
+            function = None if from_plugin else self._functions.get(key[:3])
+            self._meanings[key] = Meaning(function, found, _schema(domain, name, version), overloads)
+        return self._meanings[key]
+
+    def refuse_unsupported(self) -> None:
+        """Raises one error that lists every operator without a meaning, if there is any."""
+        missing: dict[str, list[str]] = {}
+        owners = [(self.proto.graph.node, self.opsets)]
+        owners += [(each.node, self.opsets | opsets_of(each)) for each in self.proto.functions]
+        for nodes, opsets in owners:
+            for node in nested_nodes(nodes):
+                domain = domain_of(node.domain)
+                meaning = self.meaning(domain, node.op_type, node.overload, version_of(domain, opsets))
+                if not meaning.exists:
+                    reason = REFUSED.get(node.op_type) if meaning.schema else None
+                    title = f"{domain}.{node.op_type}" if domain else str(node.op_type)
+                    missing.setdefault(f"{title} ({reason})" if reason else title, []).append(name_of(node))
+        if missing:
+            lines = [
+                f"\n  {title}: node {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
+                for title, names in sorted(missing.items())
+            ]
+            way_out = "\nexport the model without them, or add them with a plugin"
+            raise Unsupported(f"these operators are not supported:{''.join(lines)}{way_out}") from None
+
+
+def version_of(domain: str, opsets: Mapping[str, int]) -> int:
+    return opsets.get(domain, 1)
+
+
+def name_of(node: NodeProto) -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
+def nested_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nested_nodes(attribute.g.node)
+
+
+def _schema(domain: str, name: str, version: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(name, version, domain)
+    except (defs.SchemaError, TypeError):
+        return None

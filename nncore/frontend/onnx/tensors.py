@@ -1,0 +1,82 @@
+"""ONNX's element types, tensor types and stored tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
+
+from nncore.errors import ModelError, Unsupported
+from nncore.frontend.onnx.external import ExternalData
+from nncore.ir import Array, Dim, DType, Type, symbol
+from nncore.ir.types import is_float, is_integer
+
+MOST_DENSE_ELEMENTS = 2**31
+"""A few bytes of a file can describe a tensor of any size. Beyond this, no target could hold it."""
+
+
+@cache
+def dtype_of(element_type: int) -> DType:
+    if element_type not in helper.get_all_tensor_dtypes():
+        raise ModelError(f"{element_type} is not an element type")
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+    if not (dtype == np.bool_ or is_float(dtype) or is_integer(dtype)):
+        name = TensorProto.DataType.Name(element_type).lower()
+        raise Unsupported(f"{name} tensors are not supported; keep that part of the model outside the export")
+    return dtype
+
+
+def type_of(declared: TypeProto, unnamed: Callable[[int], str]) -> Type:
+    """A declared tensor type. `unnamed` gives the symbol for an open axis that has no name."""
+    if declared.HasField("optional_type"):
+        declared = declared.optional_type.elem_type
+    if not declared.HasField("tensor_type"):
+        kind = (declared.WhichOneof("value") or "typeless value").removesuffix("_type")
+        raise Unsupported(f"it is a {kind}, whose size has no bound; export the model with tensors in its place")
+    tensor = declared.tensor_type
+    if not tensor.HasField("shape"):
+        return Type(dtype_of(tensor.elem_type), None)
+    dims: list[Dim] = []
+    for axis, dim in enumerate(tensor.shape.dim):
+        size = dim.dim_value
+        if size > 0 or (size == 0 and dim.HasField("dim_value")):
+            dims.append(size)
+        else:
+            name = text(dim.dim_param)
+            dims.append(symbol(unnamed(axis) if name in ("", "?", "-1", "None") else name))
+    return Type(dtype_of(tensor.elem_type), tuple(dims))
+
+
+def text(string: str | bytes) -> str:
+    """protobuf gives bytes for string attributes, and for names that are not UTF-8."""
+    return string if isinstance(string, str) else string.decode(errors="backslashreplace")
+
+
+def array_of(tensor: TensorProto | SparseTensorProto, external: ExternalData) -> Array:
+    if isinstance(tensor, SparseTensorProto):
+        return _dense(tensor, external)
+    dtype_of(tensor.data_type)
+    name = tensor.name
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"the tensor {name!r} has a negative size")
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=external.read(tensor))
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError):
+        raise ModelError(f"the data of the tensor {name!r} does not fit its shape {list(tensor.dims)}") from None
+
+
+def _dense(sparse: SparseTensorProto, external: ExternalData) -> Array:
+    values, indices, shape = array_of(sparse.values, external), array_of(sparse.indices, external), tuple(sparse.dims)
+    if min(shape, default=0) < 0 or math.prod(shape) > MOST_DENSE_ELEMENTS:
+        raise ModelError(f"the sparse tensor {sparse.values.name!r} cannot have the shape {list(shape)}")
+    dense = np.zeros(math.prod(shape), values.dtype)
+    try:
+        dense[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    except (IndexError, ValueError, TypeError):
+        raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
+    return dense.reshape(shape)

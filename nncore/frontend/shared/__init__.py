@@ -1,0 +1,1 @@
+"""Lowerings that more than one model format needs."""
