@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -98,6 +99,11 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{'...' if self.dims is None else ','.join(map(str, self.dims))}]"
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    """In elements."""
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def as_shape(dims: Iterable[Dim]) -> Shape:

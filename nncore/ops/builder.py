@@ -56,7 +56,7 @@ class Builder(Scope):
         return x if x.dtype == dtype else self.map(lambda element: element.cast(dtype), x)
 
     def iota(self, size: Dim, dtype: Any = I64) -> Value:
-        return self.add(Iota(*as_shape([size]), np.dtype(dtype)))
+        return self.add(Iota(as_shape([size])[0], np.dtype(dtype)))
 
     def full(self, shape: Iterable[Dim], fill: Any, dtype: Any) -> Value:
         return self.broadcast(self.constant(fill, dtype), shape)

@@ -84,7 +84,7 @@ class Scatter(Op):
 
     def reference(self, *operands: Array) -> Array:
         x, indices, updates = operands
-        places = list(np.indices(updates.shape, sparse=True))
+        places: list[Array] = list(np.indices(updates.shape, sparse=True))
         places[self.axis] = np.broadcast_to(_in_range(indices, x.shape[self.axis]), updates.shape)
         if self.how is None:
             result = x.copy()

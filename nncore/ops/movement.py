@@ -13,6 +13,7 @@ from nncore.errors import ModelError
 from nncore.ir import Array, Dim, Expr, Shape, Type
 from nncore.ir.access import WHOLE, ZERO, Access, Index, Read, Write, loop
 from nncore.ir.dims import product
+from nncore.ir.types import row_major_strides
 from nncore.ops.base import Op, differ
 from nncore.ops.scalar import Scalar
 
@@ -53,6 +54,14 @@ class View(Op):
                 raise ModelError(f"{pick.size} elements from {pick.start} on do not fit axis {pick.source} of {x}")
             index[pick.source] = at * pick.step + pick.start
         return Access([Read(index)], Write(loops, x.dtype))
+
+    def dense_offset(self, x: Type) -> int | None:
+        """If the view is one unbroken run of the operand's elements, in order: where that run starts."""
+        strides, shape = row_major_strides(x.fixed), [operator.index(pick.size) for pick in self.picks]
+        for pick, stride in zip(self.picks, row_major_strides(shape), strict=True):
+            if pick.size != 1 and pick.step * strides[pick.source] != stride:
+                return None
+        return sum(operator.index(pick.start) * strides[pick.source] for pick in self.picks)
 
     def reference(self, *operands: Array) -> Array:
         x = operands[0].transpose(self.order)

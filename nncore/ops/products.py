@@ -71,7 +71,7 @@ class Conv(Op):
         per_group, depth = len(w) // self.groups, w.shape[-1]
         total: Any = 0
         for tap, seen in taps(x, (Window(), *self.windows, Window()), 0):
-            weights = w[(slice(None), *tap[1:-1])].reshape(self.groups, per_group, depth)
+            weights = np.moveaxis(w, 0, -2)[tap[1:-1]].reshape(self.groups, per_group, depth)
             rows = seen.reshape(int(np.prod(seen.shape[:-1])), self.groups, depth)
             if depth == 1:
                 part = rows * weights[:, :, 0]

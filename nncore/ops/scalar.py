@@ -209,7 +209,7 @@ def literal(value: Any, dtype: Any) -> Scalar:
 def _typed(operand: Operand, dtype: DType) -> Scalar:
     if isinstance(operand, Scalar):
         return operand
-    if not is_float(dtype) and not (limits(dtype)[0] <= operand <= limits(dtype)[1] and operand == int(operand)):  # type: ignore[arg-type]
+    if not is_float(dtype) and not (limits(dtype)[0] <= operand <= limits(dtype)[1] and operand == int(operand)):
         raise ModelError(f"{operand} is not a value of {dtype}")
     return literal(operand, dtype)
 

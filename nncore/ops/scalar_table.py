@@ -108,7 +108,7 @@ TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "atan": np.arctan,
 }
-"""Generated code approximates these, and `pow` on floats, to a few units in the last place. The rest is exact."""
+"""Generated code approximates these, and `pow` on floats, as `codegen.elementary` states. The rest is exact."""
 
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(np.add, "if"),
@@ -138,6 +138,7 @@ OPERATIONS: dict[str, Operation] = {
     "trunc": Operation(np.trunc, "f"),
     "round_even": Operation(np.rint, "f"),
     "round_away": Operation(_round_away, "f"),
+    "fma": Operation(_precisely(lambda a, b, c: a * b + c), "f"),  # for code generators: it rounds once or twice
     "sqrt": Operation(np.sqrt, "f"),
     **{name: Operation(_precisely(function), "f") for name, function in TRANSCENDENTAL.items()},
 }

@@ -20,8 +20,9 @@ class Step:
 
     choice: Choice
     scratch: int = 0
-    """The arena offset of the kernel's scratch, or of a loop's spare copy of its carried values."""
-    bodies: tuple[Schedule, ...] = ()
+    """The arena offset of the kernel's scratch."""
+    bodies: tuple[tuple[Step, ...], ...] = ()
+    """The steps of each of `choice.layer.op.bodies`."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The steps of a graph in order, and where in the arena each value that is not a constant lies."""
+    """The steps of a graph in order, and where in the arena each value that is not a constant lies, in any body."""
 
     graph: Graph
     steps: tuple[Step, ...]

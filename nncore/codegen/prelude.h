@@ -1,0 +1,43 @@
+#if __STDC_HOSTED__
+#include <string.h>
+#else
+void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_t), *memset(void *, int, size_t);
+#endif
+
+/* Floats round as written here, whatever the compiler's flags. */
+#if defined(__clang__)
+#pragma clang fp contract(off)
+#if defined(__FAST_MATH__)
+#pragma float_control(precise, on)
+#pragma clang fp contract(off)
+#endif
+#elif defined(__GNUC__)
+#if defined(__FAST_MATH__)
+#pragma GCC optimize("no-fast-math")
+#endif
+#pragma GCC optimize("fp-contract=off")
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif
+
+/* A layer keeps a function of its own, which keeps the stack small. */
+#if defined(__GNUC__) || defined(__clang__)
+#define NN_LAYER static __attribute__((noinline))
+#define NN_ALIGNED __attribute__((aligned(NN_ARENA_ALIGN)))
+#else
+#define NN_LAYER static
+#define NN_ALIGNED _Alignas(NN_ARENA_ALIGN)
+#endif
+#define NN_AT(type, offset) ((type *)(void *)((unsigned char *)arena + (offset)))
+
+#ifdef NN_HOOKS
+#include NN_HOOKS
+#endif
+#ifndef NN_STEP_BEGIN
+#define NN_STEP_BEGIN(index) ((void)0)
+#endif
+#ifndef NN_STEP_END
+#define NN_STEP_END(index) ((void)0)
+#endif

@@ -1,0 +1,75 @@
+"""Groups nodes into layers, and picks the kernel for each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nncore.codegen import copies, plain, sorting
+from nncore.errors import Error, Unsupported
+from nncore.ir import Graph, Node
+from nncore.ops import Branch, Constant, Conv, Map, MatMul, Pool, ReadState, Reduce, Repeat, WriteState
+from nncore.target import Choice, Code, Context, Declined, Kernel, Layer
+
+try:
+    from nncore.codegen.vector import KERNELS as VECTOR
+except ImportError:
+    VECTOR = ()
+
+_CORE = (*VECTOR, *copies.KERNELS, sorting.KERNEL, plain.CUMULATE, plain.LOOP_NEST)
+_TAKES_MAPS = Conv, MatMul, Pool, Reduce, Map
+_MOST_MAPS = 4
+
+
+def select_kernels(graph: Graph, context: Context) -> dict[Node, Choice]:
+    """The choice for every layer, in bodies too, under that layer's last node. Sources of data have none."""
+    kernels = (*context.target.kernels, *_CORE)
+    choices: dict[Node, Choice] = {}
+    taken: set[Node] = set()
+    # Where two layers meet in one map, the later takes it, and so the order of the layers stands.
+    nodes = [node for node in reversed(graph) if not isinstance(node.op, Map | Constant | ReadState)]
+    for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
+        if node in taken:
+            continue
+        if isinstance(node.op, Repeat | Branch | WriteState):
+            choices[node] = Choice(Layer((node,)), node.op.kind, Code(""))
+            for body in node.op.bodies:
+                choices |= select_kernels(body, context)
+            continue
+        try:
+            choice = _choose(_chain(node, taken), kernels, context)
+        except Error as error:
+            raise (error.within(str(node.origin)) if node.origin else error) from None
+        choices[choice.layer.nodes[-1]] = choice
+        taken.update(choice.layer.nodes)
+    return choices
+
+
+def _chain(node: Node, taken: set[Node]) -> tuple[Node, ...]:
+    nodes = [node]
+    while isinstance(node.op, _TAKES_MAPS) and len(nodes) <= _MOST_MAPS:
+        follower = nodes[-1].output.sole_user
+        if not follower or follower in taken or not isinstance(follower.op, Map):
+            break
+        if follower.output.shape != node.output.shape:
+            break
+        nodes.append(follower)
+    return tuple(nodes)
+
+
+def _choose(chain: tuple[Node, ...], kernels: Sequence[Kernel], context: Context) -> Choice:
+    node = chain[0]
+    if node.outputs and not any(value.type.size for value in node.outputs):
+        return Choice(Layer(chain), "nothing", Code(""))
+    layers = [Layer(chain[:length]) for length in range(len(chain), 0, -1)]
+    if not all(value.type.size for value in node.inputs):
+        kernels = _CORE[len(VECTOR) :]  # tuned kernels need not think of empty operands
+    declined: list[tuple[str, str]] = []
+    for kernel in kernels:
+        if isinstance(node.op, kernel.ops):
+            for layer in layers:
+                code = kernel.generate(layer, context)
+                if not isinstance(code, Declined):
+                    return Choice(layer, kernel.name, code, tuple(declined))
+            declined.append((kernel.name, code.reason))
+    reasons = "".join(f"; {name}: {reason}" for name, reason in declined)
+    raise Unsupported(f"{context.target.name} has no kernel for {node.op}{reasons}")
