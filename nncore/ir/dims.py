@@ -11,11 +11,13 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nncore.errors import OpenDimension
 
 LARGEST = 2**31 - 1
+DATA_DEPENDENT = "#"
+"""Starts the name of a size that the data decides. Such a size may also be 0."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class _Atom:
     @cached_property
     def bounds(self) -> tuple[int, int]:
         if not self.operands:
-            return 1, LARGEST
+            return int(not self.name.startswith(DATA_DEPENDENT)), LARGEST
         left, right = map(bounds, self.operands)
         if self.name == "//" and right[0] <= 0 <= right[1]:
             reach = max(map(abs, left))
@@ -139,10 +141,16 @@ def symbols(dims: Iterable[Dim]) -> set[str]:
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
-    def factor_of(atom: _Atom) -> Dim:
-        if atom.operands:
-            return _FUNCTIONS[atom.name](*(substitute(operand, sizes) for operand in atom.operands))
-        return sizes.get(atom.name, symbol(atom.name))
+    every = {name: sizes.get(name, symbol(name)) for name in symbols([dim])}
+    return evaluate(dim, every, lambda name, a, b: _FUNCTIONS[name](a, b))
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, Any], function: Callable[[str, Any, Any], Any]) -> Any:
+    """`dim` in another arithmetic, in which `function(name, a, b)` gives `//`, `min` and `max`."""
+
+    def factor_of(atom: _Atom) -> Any:
+        operands = [evaluate(operand, sizes, function) for operand in atom.operands]
+        return function(atom.name, *operands) if operands else sizes[atom.name]
 
     return sum(factor * product(map(factor_of, atoms)) for atoms, factor in _terms(dim).items())
 

@@ -17,7 +17,7 @@ from nncore.ops.indexing import Gather
 from nncore.ops.movement import Concat, Reshape, View
 from nncore.ops.reductions import Reduce
 from nncore.ops.scalar import Scalar
-from nncore.ops.sources import Sizes
+from nncore.ops.sources import Constant, Sizes
 
 
 def _equal(a: Dim, b: Dim) -> bool:
@@ -42,6 +42,7 @@ _ON_DIMS: dict[str, Callable[..., Any]] = {
     "select": lambda condition, a, b: a if condition else b,
     **dict.fromkeys(["cast", "floor", "ceil", "trunc"], lambda a: a),
 }
+_MOST_NEW_ELEMENTS = 2**26
 _MOVES_SYMBOLS = Concat, Gather, Reshape, View
 
 
@@ -90,7 +91,7 @@ class Knowledge:
             inner = Knowledge()
             inner.values = dict(zip(op.body.inputs, operands, strict=True))
             return inner.of(op.body.outputs[value.index])
-        if op.bodies or isinstance(op, ReadState) or not value.type.is_fixed:
+        if op.bodies or isinstance(op, ReadState) or not value.type.is_fixed or _is_huge(node, value):
             return None
         try:
             if isinstance(op, Sizes):
@@ -114,6 +115,14 @@ class Knowledge:
 
 class _NotPolynomial(Exception):
     """The operation has no meaning on symbolic dimensions."""
+
+
+def _is_huge(node: Node, value: Value) -> bool:
+    """A few bytes of a file can ask for a tensor of any size."""
+    size = value.type.size
+    return (
+        size > _MOST_NEW_ELEMENTS and not isinstance(node.op, Constant) and all(x.type.size < size for x in node.inputs)
+    )
 
 
 def _plain(array: Any, dtype: Any) -> Array:

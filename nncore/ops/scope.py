@@ -29,7 +29,7 @@ class Scope:
         self.origin = origin
         self.knowledge = Knowledge()
         self._inner: dict[Value, Value] = {}
-        self._captured: list[Value] = []
+        self.captured: list[Value] = []
 
     def input(self, name: str | None, dtype: Any, shape: Iterable[Dim] | None) -> Value:
         return self.graph.add_input(Type.of(dtype, shape), name)
@@ -101,11 +101,16 @@ class Scope:
         graph, captured = self._body(body, [x.type for x in inputs])
         return self.node(Call(name, graph, tuple(attributes.items())), *inputs, *captured).outputs
 
-    def _body(self, body: Callable[..., Sequence[Value]], types: Sequence[Type]) -> tuple[Graph, list[Value]]:
+    def inner(self) -> Self:
+        """A builder for a body. The node that holds the body takes the builder's `captured` as its last operands."""
         inner = type(self)(origin=self.origin)
         inner.knowledge = self.knowledge
+        return inner
+
+    def _body(self, body: Callable[..., Sequence[Value]], types: Sequence[Type]) -> tuple[Graph, list[Value]]:
+        inner = self.inner()
         graph = inner.finish(*body(inner, *[inner.graph.add_input(each) for each in types]))
-        return graph, inner._captured
+        return graph, inner.captured
 
     def _local(self, value: Value) -> Value:
         if value.graph is self.graph:
@@ -115,7 +120,7 @@ class Scope:
                 self._inner[value] = self.add(value.op)
             else:
                 self._inner[value] = self.graph.add_input(value.type, value.name)
-                self._captured.append(value)
+                self.captured.append(value)
                 self.knowledge.same_as[self._inner[value]] = value
         return self._inner[value]
 
