@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
@@ -13,9 +12,10 @@ from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsuppor
 from nncore.frontend.onnx.model import Model, name_of
 from nncore.frontend.onnx.registry import Item
 from nncore.frontend.onnx.tensors import type_of
-from nncore.ir import Array, Expr, Type, Value
+from nncore.frontend.shared.unresolved import Unresolved
+from nncore.ir import Expr, Type, Value
 from nncore.ir.types import F32
-from nncore.ops import Builder, Op
+from nncore.ops import Builder
 from nncore.ops.base import differ
 
 if TYPE_CHECKING:
@@ -78,24 +78,6 @@ def function_body(schema: Any, node: NodeProto, version: int, inputs: Sequence[I
     if not body:
         raise ModelError("ONNX does not define the operator for these inputs and attributes")
     return FunctionProto.FromString(body)
-
-
-@dataclass(frozen=True, eq=False)
-class Unresolved(Op):
-    """Stands for a node that needs a size or a value which only a later import will have."""
-
-    kind = "unresolved"
-    types: tuple[Type, ...]
-    error: Error
-
-    def infer(self, *operands: Type) -> tuple[Type, ...]:
-        return self.types
-
-    def reference(self, *operands: Array) -> Array:
-        raise self.error
-
-    def __str__(self) -> str:
-        return self.kind
 
 
 def can_wait(error: Error, inputs: Sequence[Item], model: Model) -> bool:

@@ -1,0 +1,178 @@
+"""What the importer of one operator works with, and the table in which it is registered."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from flatbuffers import flexbuffers
+
+from nncore.errors import ModelError, Unsupported
+from nncore.frontend.tflite.flatbuffer import Table, damaged
+from nncore.frontend.tflite.model import OperatorRecord, Subgraph, TensorRecord
+from nncore.frontend.tflite.state import State
+from nncore.ir import DType, Shape, Value
+from nncore.ir.types import I8, I16, U8, is_float
+from nncore.ops import Builder
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An operand: what the file says of it, and its value in the graph."""
+
+    record: TensorRecord
+    held: Any
+    """A `Value`; or, between operators that know it, something else, such as a variable's handle."""
+    stored: Tensor | None = None
+    """The narrow constant that this one was dequantised from."""
+
+    @property
+    def value(self) -> Value:
+        if not isinstance(self.held, Value):
+            raise Unsupported(f"{self.record.name!r} is {self.held}")
+        return self.held
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def rank(self) -> int:
+        return self.value.rank
+
+    @property
+    def scale(self) -> Any:
+        return self.record.scale
+
+    @property
+    def zero(self) -> int:
+        return self.record.zero
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether arithmetic on it rescales. A scale on a wider integer, such as an index, is ignored."""
+        return self.dtype in (I8, U8, I16) and self.record.is_quantized
+
+
+class Host(Protocol):
+    """The import that a node is part of."""
+
+    state: State
+    rounding: str
+
+    def subgraph(self, index: int) -> Subgraph: ...
+
+    def run(self, b: Builder, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator of the model, while it is imported."""
+
+    b: Builder
+    record: OperatorRecord
+    options: Table
+    host: Host
+    channels_first: bool = False
+
+    @property
+    def output(self) -> TensorRecord:
+        return self.record.outputs[0]
+
+    @cached_property
+    def custom(self) -> Mapping[str, Any]:
+        """A custom operator's options. A missing one is the model's fault."""
+        try:
+            return _Options(flexbuffers.Loads(self.record.custom_options) if self.record.custom_options else {})
+        except Exception as error:  # the library checks nothing, so a bad offset can raise anything
+            raise damaged("a custom operator's options are not a FlexBuffers map") from error
+
+    def integers(self, operand: Tensor, what: str) -> list[int]:
+        """The flattened contents of an operand that must be known at compile time."""
+        return [int(each) for each in self.b.array(operand.value, what).flat]
+
+    def integer(self, operand: Tensor, what: str) -> int:
+        require(operand.value.type.size == 1, f"{what} must be one number, not {operand.value.type}")
+        return self.integers(operand, what)[0]
+
+    def follows_micro(self, *conditions: bool) -> bool:
+        """Whether to equal TFLite Micro and not LiteRT. The conditions say that it has a kernel for this node."""
+        return self.host.rounding == "tflite-micro" and all(conditions)
+
+
+class _Options(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        raise ModelError(f"the option {key!r} is missing")
+
+
+Results: TypeAlias = Any
+"""A `Value`, or a sequence with one for each output."""
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Importer:
+    """`function(node, *operands)`. An operand that the file may leave out has the default None."""
+
+    function: Callable[..., Results]
+    options: str = ""
+    """The fields of a builtin's options, as `Table` takes them."""
+    types: str = ""
+    """For the manual: the types that it takes."""
+    signature: inspect.Signature = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "signature", inspect.signature(self.function))
+
+    def __call__(self, node: Node, operands: Sequence[Tensor | None]) -> list[Any]:
+        try:
+            bound = self.signature.bind(node, *operands)
+        except TypeError:
+            raise ModelError(f"it cannot take {len(operands)} inputs") from None
+        for name, operand in bound.arguments.items():
+            parameter = self.signature.parameters[name]
+            optional = parameter.default is None or "None" in str(parameter.annotation)
+            if not optional and any(each is None for each in (operand if isinstance(operand, tuple) else [operand])):
+                raise ModelError(f"its input {name!r} is missing")
+        results = self.function(node, *operands)
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+
+IMPORTERS: dict[str, Importer] = {}
+"""By a builtin's name or a custom operator's code."""
+
+
+def operator(*names: str, options: str = "", types: str = "any") -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        IMPORTERS.update(dict.fromkeys(names, Importer(function, options, types)))
+        return function
+
+    return register
+
+
+def choice(options: Sequence[Any], code: int, what: str) -> Any:
+    """The member of one of the schema's enumerations."""
+    if not 0 <= code < len(options):
+        raise ModelError(f"{code} is not a known {what}")
+    return options[code]
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def unsupported_type(*operands: Tensor | TensorRecord) -> Unsupported:
+    types = " and ".join(dict.fromkeys(operand.dtype.name for operand in operands))
+    return Unsupported(f"neither TFLite runtime defines it on {types}; export this layer in float32")

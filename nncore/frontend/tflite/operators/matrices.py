@@ -1,0 +1,47 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nncore.errors import Unsupported
+from nncore.frontend.tflite.node import Node, Tensor, operator, require
+from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
+from nncore.ir import Value
+from nncore.ir.types import I4, I8, I16, I32
+
+
+@operator(
+    "FULLY_CONNECTED",
+    options="activation:int8 shuffled:int8 keep_axes:bool _ bias_type:int8",
+    types="float, dynamic range, int8, uint8, 16x8, int4 and int2 weights",
+)
+def fully_connected(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Value:
+    b, options = node.b, node.options
+    if options.shuffled:
+        raise Unsupported("its weights are shuffled for one runtime's kernel; export them in the default format")
+    require(w.rank == 2 and x.rank and 0 not in w.shape, f"cannot multiply {x.value.type} by {w.value.type}")
+    weights = Weights.of(b, x, w, 0)
+    wide = sums_in_64_bits(x, bias, options.bias_type)
+    product = Product(x, weights, bias, node.output, options.activation, wide=wide)
+    per_tensor = len(w.record.scales) == 1
+    has_kernel = (x.dtype in (I8, I16) and w.dtype == I8) or (x.dtype == I8 and w.dtype == I4 and per_tensor)
+    if not node.follows_micro(has_kernel, node.output.dtype == x.dtype):
+        product = replace(product, factor="unrounded")
+    elif per_tensor:
+        product = replace(product, factor="float32 product")
+    rows = b.reshape(x.value, [-1, w.shape[1]])
+    result = product.finish(b, b.matmul(rows, b.transpose(weights.value, [1, 0]), **product.arithmetic(0)))
+    return b.reshape(result, [*x.shape[:-1], w.shape[0]]) if options.keep_axes else result
+
+
+@operator("BATCH_MATMUL", options="transpose_x:bool transpose_y:bool", types="float, dynamic range, int8, int16")
+def batch_matmul(node: Node, x: Tensor, y: Tensor) -> Value:
+    b, options = node.b, node.options
+    require(min(x.rank, y.rank) >= 2, f"cannot multiply {x.value.type} by {y.value.type}")
+    channel_axis = -2 if options.transpose_y else -1
+    weights = Weights.of(b, x, y, channel_axis)
+    product = Product(x, weights, None, node.output, factor="float32 product", wide=x.dtype == I16)
+    left = b.move_axis(x.value, -1, -2) if options.transpose_x else x.value
+    total = b.matmul(left, b.move_axis(weights.value, channel_axis, -1), **product.arithmetic(channel_axis))
+    return total if x.dtype == I8 and node.output.dtype == I32 else product.finish(b, total)

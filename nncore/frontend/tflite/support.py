@@ -1,0 +1,71 @@
+"""Which operators have an importer, and why the others do not."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from nncore.errors import Unsupported
+from nncore.frontend.tflite import operators  # noqa: F401  (fills IMPORTERS)
+from nncore.frontend.tflite.model import Subgraph
+from nncore.frontend.tflite.node import IMPORTERS, Importer, Node, Results, Tensor
+
+PLUGIN_DOMAIN = "tflite"
+"""The domain in which a plugin's `OperatorSet` holds TFLite and Circle operators."""
+
+_REASONS = {
+    "it works on strings or hash tables": "HASHTABLE* LSH_PROJECTION SKIP_GRAM",
+    "it is a TensorFlow operator; convert with TFLITE_BUILTINS alone": "Flex*",
+    "it holds a model that was compiled for an accelerator; use the model from before that step": (
+        "DELEGATE RUN_MODEL edgetpu-custom-op ethos-u"
+    ),
+    "no converter writes it": "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
+    "it is StableHLO; convert to TFLite's own operators": "STABLEHLO_* REDUCE_WINDOW",
+    "its output is random; draw the numbers outside the model": "RANDOM_* MULTINOMIAL",
+    "its output's size depends on data; keep it outside the model": "UNIQUE WHERE EMBEDDING_LOOKUP_SPARSE",
+    "its weights are compressed for one runtime; use the model from before that step": "BCQ_* TFLM_DECODE",
+}
+
+
+def reason_against(name: str) -> str | None:
+    for reason, listed in _REASONS.items():
+        if any(name == each or (each.endswith("*") and name.startswith(each[:-1])) for each in listed.split()):
+            return reason
+    return None
+
+
+def importers_for(subgraphs: Sequence[Subgraph], plugins: Sequence[Any]) -> dict[str, Importer]:
+    """The importer of each operator in a model. Raises one error that lists all those that have none."""
+    users: dict[str, list[str]] = {}
+    for subgraph in subgraphs:
+        for position, record in enumerate(subgraph.operators):
+            users.setdefault(record.name, []).append(record.outputs[0].name if record.outputs else f"#{position}")
+    importers, lines = {}, []
+    for name, nodes in sorted(users.items()):
+        added = next(filter(None, (each.find(PLUGIN_DOMAIN, name, sys.maxsize) for each in plugins)), None)
+        if added or name in IMPORTERS:
+            importers[name] = _from_plugin(added) if added else IMPORTERS[name]
+        else:
+            reason, more = reason_against(name), f" and {len(nodes) - 1} more" * (len(nodes) > 1)
+            title = name if name.isprintable() else repr(name)
+            lines.append(f"\n  {title}{f' ({reason})' if reason else ''}: node {nodes[0]!r}{more}")
+    if lines:
+        way_out = "\nexport the model without them, or add them with a plugin"
+        raise Unsupported(f"these operators are not supported:{''.join(lines)}{way_out}")
+    return importers
+
+
+def _from_plugin(added: Any) -> Importer:
+    """A plugin's function takes a builder, values, and the custom options that it names; `node` is the `Node`."""
+
+    def function(node: Node, *operands: Tensor | None) -> Results:
+        given = {**(node.custom if added.takes_any_attribute or added.parameters - {"node"} else {}), "node": node}
+        wanted = {
+            name: option
+            for name, option in given.items()
+            if name in added.parameters or (added.takes_any_attribute and name != "node")
+        }
+        return added.function(node.b, *(each and each.value for each in operands), **wanted)
+
+    return Importer(function)
