@@ -9,7 +9,7 @@ from nncore.ir.types import F32
 from nncore.target import Slot
 from nncore.target.program import STATUS
 
-_TEMPLATE = """/* {name}: a network for {target}, written by nncore. Build every .c file of this folder, with -I on it. */
+_TEMPLATE = """/* {name}: a network for {target}, written by nncore. Build the .c files of this folder, with -I on it. */
 #ifndef {NAME}_H
 #define {NAME}_H
 
