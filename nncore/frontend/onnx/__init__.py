@@ -8,10 +8,11 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from nncore.errors import Error, ModelError
-from nncore.frontend.onnx import operators  # noqa: F401  (importing registers them)
+from nncore.frontend.onnx import deeploy, ml, operators  # noqa: F401  (importing registers them)
 from nncore.frontend.onnx.importer import Names
 from nncore.frontend.onnx.model import Model
 from nncore.frontend.onnx.outputs import finish
+from nncore.frontend.onnx.quantized import integer_kernels
 from nncore.frontend.onnx.tensors import text, type_of
 from nncore.frontend.options import ImportOptions, add_inputs
 from nncore.ir import Graph, Type
@@ -34,8 +35,10 @@ def load_onnx(proto: ModelProto, options: ImportOptions, path: Path | None = Non
     model = Model(proto, options, path)
     names = Names(model, model.builder, model.opsets)
     try:
-        names.items |= add_inputs(model.builder, _declared_inputs(proto), options)
-        return finish(model, names.import_graph(proto.graph))
+        declared = _declared_inputs(proto)
+        inputs = add_inputs(model.builder, declared, options)
+        names.items |= {name: model.builder.cast(value, declared[name].dtype) for name, value in inputs.items()}
+        return integer_kernels(model, finish(model, names.import_graph(proto.graph)))
     except Error:
         model.refuse_unsupported()
         raise

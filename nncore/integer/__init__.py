@@ -1,0 +1,6 @@
+"""Turns float graphs that say where they are quantised into integer kernels. Importers and the quantiser share it."""
+
+from nncore.integer.lowering import lower
+from nncore.integer.marks import Dequantize, Grid, Quantize
+
+__all__ = ["Dequantize", "Grid", "Quantize", "lower"]

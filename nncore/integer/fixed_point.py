@@ -1,0 +1,165 @@
+"""Computes a float expression of integer tensors without any float.
+
+Sums stay symbolic for as long as they can, so that a whole chain of scales becomes one multiplier. Each integer term
+carries a bound on its magnitude, from which every shift is chosen so that nothing overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nncore.integer.linear import Sum, as_sum, is_whole
+from nncore.integer.pending import Pending, as_operand
+from nncore.ir import Array, DType, Value
+from nncore.ir.types import BOOL, F64, I32, I64, is_float
+from nncore.ops import Rounding, Scalar
+from nncore.ops.scalar import apply, select
+
+_ROOM = 2.0**30
+"""The magnitude up to which an int32 may grow, leaving a bit for rounding and zero points."""
+_FACTOR = 2.0**15
+NEGLIGIBLE = 1 / 64
+"""The part of an output step by which a bias may move when it is rounded to the accumulator's scale."""
+
+
+class NeedsFloat(Exception):
+    """The expression has no fixed-point form."""
+
+
+class FixedPoint:
+    def __init__(self, pending: Pending, bound: Callable[[Value], float]) -> None:
+        self.operands = list(pending.operands)
+        """Those of the float expression, then the integer constants that the result reads."""
+        self._value_bound = bound
+        self._bounds: dict[Scalar, float] = {}
+        self._read: dict[Scalar, Sum] = {}
+
+    def rounded(self, expression: Scalar, unit: Array) -> Scalar:
+        """`expression / unit` as the nearest int32."""
+        steps = self._sum(expression) * (1 / unit.astype(F64))
+        largest = self._magnitude(steps).max()
+        if not steps.terms or not np.isfinite(largest):
+            raise NeedsFloat
+        wide, single = I32 if largest < _ROOM else I64, steps.single
+        if single and self._bound(single[0]) > 2**9 and is_whole(single[2], self._slack(single[1])):
+            term, factor, bias = single
+            bound = self._bound(term) + np.abs(bias).max()
+            total = term.cast(I64 if I64 in (wide, term.dtype) or bound >= 2**31 else I32)
+            result = self._scaled(total + self._constant(bias, total.dtype) if bias.any() else total, bound, factor)
+        else:
+            wide = I32 if largest < _ROOM / 16 else I64
+            shift = min(int(math.log2(_ROOM / max(largest, 1))), 22) if wide == I32 else 8
+            result = self._added((steps + Sum({}, np.asarray(0.5))) * 2.0**shift, wide) >> shift
+        return (result if largest < _ROOM else result.clamp(-int(_ROOM), int(_ROOM))).cast(I32)
+
+    @staticmethod
+    def _slack(factor: Array) -> Array:
+        return NEGLIGIBLE / np.maximum(np.abs(factor), 1e-30)
+
+    def _sum(self, expression: Scalar) -> Sum:
+        return as_sum(expression, self.operands, self._curved)
+
+    def _curved(self, part: Scalar) -> Sum:
+        if part not in self._read:
+            self._read[part] = self._read_curved(part)
+        return self._read[part]
+
+    def _read_curved(self, part: Scalar) -> Sum:
+        if part.name == "select":
+            (first, second), unit = self._aligned(*map(self._sum, part.operands[1:]))
+            return self._term(select(self._condition(part.operands[0]), first, second), _ROOM, unit)
+        if part.name == "cast" and part.operands[0].dtype == BOOL:
+            return self._term(self._condition(part.operands[0]).cast(I32), 1, 1.0)
+        if not is_float(part.dtype) or part.name not in ("min", "max", "abs", "mul", "div"):
+            raise NeedsFloat
+        sums = [self._sum(operand) for operand in part.operands]
+        if part.name == "mul":
+            (first, first_unit), (second, second_unit) = (self._fitted(each, _FACTOR) for each in sums)
+            return self._term(first * second, self._bound(first) * self._bound(second), first_unit * second_unit)
+        if part.name == "div":
+            unit = self._unit(self._magnitude(sums[0]))
+            divisor, divisor_unit = self._fitted(sums[1], _FACTOR)
+            return self._term(self._added(sums[0] * (1 / unit), I32) / divisor, _ROOM, unit / divisor_unit)
+        operands, unit = self._aligned(*sums)
+        return self._term(apply(part.name, *operands), max(map(self._bound, operands)), unit)
+
+    def _condition(self, part: Scalar) -> Scalar:
+        if part.name == "argument":
+            return part
+        if part.name in ("and", "or", "xor", "not"):
+            return apply(part.name, *map(self._condition, part.operands))
+        if part.name not in ("lt", "le", "eq") or not is_float(part.operands[0].dtype):
+            raise NeedsFloat
+        return apply(part.name, *self._aligned(*map(self._sum, part.operands))[0])
+
+    def _aligned(self, *sums: Sum) -> tuple[list[Scalar], Array]:
+        """The sums as int32 in one positive unit: the first one's own, if that loses nothing."""
+        magnitude = np.asarray(np.maximum.reduce(np.broadcast_arrays(*map(self._magnitude, sums))))
+        if not np.isfinite(magnitude).all():
+            raise NeedsFloat
+        unit, single = self._unit(magnitude), next((each.single for each in sums if each.terms), None)
+        if single and np.all(np.abs(single[1]) >= unit):
+            own = np.abs(single[1])
+            if all(is_whole(x / own, 1e-6) for each in sums for x in (each.offset, *each.terms.values())):
+                unit = own
+        return [self._added(each * (1 / unit), I32) for each in sums], unit
+
+    def _fitted(self, total: Sum, limit: float) -> tuple[Scalar, Array]:
+        """An int32 within `limit`, and its unit."""
+        single = total.single
+        if single and single[1].all() and is_whole(single[2]):
+            steps = total * (1 / single[1])
+            if self._magnitude(steps).max() <= limit * 1.001:
+                return self._added(steps, I32), single[1]
+        unit = self._unit(self._magnitude(total))
+        shift = int(math.log2(_ROOM / limit))
+        fitted = self._added(total * (1 / unit) + Sum({}, np.asarray(2.0 ** (shift - 1))), I32) >> shift
+        self._bounds[fitted] = limit + 1
+        return fitted, unit * 2.0**shift
+
+    def _added(self, total: Sum, dtype: DType) -> Scalar:
+        """The sum, with each term rounded on its own."""
+        result = self._constant(total.offset, dtype)
+        for term, factor in total.terms.items():
+            bound = self._bound(term)
+            if np.all(np.abs(factor - 1) < 1e-9):
+                part = term.cast(dtype)
+            elif bound <= 2**9 or is_whole(factor, 0.5 / bound):
+                part = term.cast(dtype) * self._constant(factor, dtype)
+            else:
+                part = self._scaled(term.cast(I64 if term.dtype == I64 else dtype), bound, factor).cast(dtype)
+            result = part if result.name == "literal" and not result.value else part + result
+        self._bounds[result] = float(self._magnitude(total).max())
+        return result
+
+    def _scaled(self, term: Scalar, bound: float, factor: Array) -> Scalar:
+        """`round(term * factor)`, with as many bits of the factor as a 64-bit product leaves room for."""
+        factor = factor.astype(np.float32).astype(F64)  # so that the order in which scales were multiplied is moot
+        precision = min(31, 62 - int(bound).bit_length())
+        shift = np.minimum(precision - np.frexp(factor)[1], 62)
+        if shift.min() < 0 or precision < 12:
+            raise NeedsFloat
+        multiplier = np.clip(np.rint(np.ldexp(factor, shift)), 1 - 2**31, 2**31 - 1)
+        return term.rescale(self._constant(multiplier, I32), self._constant(shift, I32), Rounding.HALF_UP)
+
+    def _constant(self, array: Any, dtype: DType) -> Scalar:
+        return as_operand(np.asarray(np.rint(array)).astype(dtype), self.operands)
+
+    def _term(self, term: Scalar, bound: float, unit: Any) -> Sum:
+        self._bounds[term] = bound
+        return Sum.of(term, unit)
+
+    def _bound(self, term: Scalar) -> float:
+        operand = self.operands[term.detail] if term.name == "argument" else None
+        return self._value_bound(operand) if isinstance(operand, Value) else self._bounds[term]
+
+    def _magnitude(self, total: Sum) -> Array:
+        return np.asarray(sum((np.abs(c) * self._bound(term) for term, c in total.terms.items()), np.abs(total.offset)))
+
+    @staticmethod
+    def _unit(magnitude: Array) -> Array:
+        return np.asarray(np.maximum(magnitude.max(), 1e-30) / _ROOM)
