@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from nncore.errors import Error
 
 if TYPE_CHECKING:
+    from nncore.model import load
     from nncore.passes import optimize
-    from nncore.pipeline import deploy, load
+    from nncore.pipeline import deploy
     from nncore.session import Session
 
 __version__ = "0.1.0"
 __all__ = ["Error", "Session", "deploy", "load", "optimize"]
 
-_HOMES = {"Session": "session", "deploy": "pipeline", "load": "pipeline", "optimize": "passes"}
+_HOMES = {"Session": "session", "deploy": "pipeline", "load": "model", "optimize": "passes"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,15 @@
 """All that a plugin may import."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import pluggy
 
+from nncore.errors import Failure, ToolError, Unsupported
 from nncore.ir import Graph, Node, Type, Value
 from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Scalar, Window
+from nncore.runtime.runners.qemu import Qemu
+from nncore.runtime.runners.unicorn import Block, Profile, Unicorn
 from nncore.target import (
     Code,
     Context,
@@ -19,5 +25,19 @@ from nncore.target import (
     Toolchain,
     TypeChecker,
 )
+from nncore.target.isa import LOAD_WORD, SCALAR, Instruction, Isa
+
+if TYPE_CHECKING:
+    from nncore.frontend.onnx.registry import OperatorSet
+    from nncore.frontend.options import Format
 
 hookimpl = pluggy.HookimplMarker("nncore")
+
+_HOMES = {"OperatorSet": "frontend.onnx.registry", "Format": "frontend.options"}
+"""Names that are slow to import, and that few plugins need."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nncore.api' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nncore.{_HOMES[name]}"), name)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata, resources
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,8 @@ import pluggy
 from nncore.errors import UsageError
 
 if TYPE_CHECKING:
+    from nncore.frontend.onnx.registry import OperatorSet
+    from nncore.frontend.options import Format
     from nncore.target import Target
 
 API_VERSION = 1
@@ -31,6 +35,16 @@ class Hooks:
         """The targets that this plugin brings."""
         raise NotImplementedError
 
+    @hookspec
+    def nncore_operators(self) -> list[OperatorSet]:
+        """Importers for ONNX operators, such as those of a custom domain."""
+        raise NotImplementedError
+
+    @hookspec
+    def nncore_formats(self) -> list[Format]:
+        """Readers for other kinds of model file."""
+        raise NotImplementedError
+
 
 @dataclass
 class Registry:
@@ -38,14 +52,38 @@ class Registry:
     providers: dict[str, str] = field(default_factory=dict)
     """The distribution that brought each target."""
     faults: list[str] = field(default_factory=list)
+    managers: list[tuple[str, pluggy.PluginManager]] = field(default_factory=list)
 
-    def add(self, provider: str, entry: metadata.EntryPoint) -> None:
+    @cached_property
+    def operators(self) -> list[OperatorSet]:
+        return self._gather("nncore_operators", "OperatorSet")
+
+    @cached_property
+    def formats(self) -> list[Format]:
+        return self._gather("nncore_formats", "Format")
+
+    def _gather(self, hook: str, record: str) -> list[Any]:
+        """Only on demand, for importers bring large libraries with them."""
+        found = []
+        for provider, manager in self.managers:
+            with self._blaming(provider):
+                found += _call(manager, hook, record)
+        return found
+
+    @contextlib.contextmanager
+    def _blaming(self, provider: str) -> Iterator[None]:
         try:
-            targets = _targets_of(entry.load())
+            yield
         except (Exception, SystemExit) as error:
             kind = "" if isinstance(error, UsageError) else f"{type(error).__name__}: "
             self.faults.append(f"the plugin {provider} is not loaded: {kind}{error}")
-            return
+
+    def add(self, provider: str, entry: metadata.EntryPoint) -> None:
+        targets = []
+        with self._blaming(provider):
+            manager = _register(entry.load())
+            targets = _call(manager, "nncore_targets", "Target")
+            self.managers.append((provider, manager))
         for target in targets:
             owner = "nncore" if target.name in ("native", "golden") else self.providers.get(target.name)
             if owner:
@@ -54,9 +92,7 @@ class Registry:
                 self.targets[target.name], self.providers[target.name] = target, provider
 
 
-def _targets_of(plugin: Any) -> list[Target]:
-    from nncore.target import Target
-
+def _register(plugin: Any) -> pluggy.PluginManager:
     if (wanted := getattr(plugin, "NNCORE_API", API_VERSION)) != API_VERSION:
         raise UsageError(f"it wants version {wanted} of the plugin API, and this nncore has version {API_VERSION}")
     manager = pluggy.PluginManager("nncore")
@@ -71,10 +107,17 @@ def _targets_of(plugin: Any) -> list[Target]:
             raise UsageError(f"its {name} lacks @api.hookimpl")
     if not marked:
         raise UsageError(f"it has none of the hooks {', '.join(known)}")
-    targets = [target for listed in manager.hook.nncore_targets() for target in listed]
-    if not all(isinstance(target, Target) for target in targets):
-        raise UsageError("its nncore_targets must return a list of api.Target")
-    return targets
+    return manager
+
+
+def _call(manager: pluggy.PluginManager, hook: str, record: str) -> list[Any]:
+    from nncore import api
+
+    results = getattr(manager.hook, hook)()
+    for listed in results:
+        if not isinstance(listed, list | tuple) or not all(isinstance(each, getattr(api, record)) for each in listed):
+            raise UsageError(f"its {hook} must return a list of api.{record}")
+    return [each for listed in results for each in listed]
 
 
 def entry_points() -> list[tuple[str, metadata.EntryPoint]]:

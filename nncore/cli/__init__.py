@@ -1,0 +1,68 @@
+"""The command line. A command is a module here, listed below, with `add_arguments(parser)` and `main(arguments)`.
+
+A module is imported only when its command is given, and imports the compiler only in `main`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import nncore
+from nncore.errors import Error, UsageError
+
+COMMANDS = {
+    "deploy": "compile a model to C, then build, simulate and verify it",
+    "run": "run a model on samples, natively or in a simulator",
+    "inspect": "show each layer's type, shape, range and cost",
+    "compare": "compare the compiled code with the golden model, layer by layer",
+    "targets": "list the installed targets",
+    "new-target": "write a plugin package with a working target",
+}
+INTERRUPTED = 130
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # names in a model may be in any script
+    try:
+        _run(list(sys.argv[1:] if words is None else words))
+        sys.stdout.flush()
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except MemoryError:
+        print("error: this needs more memory than there is", file=sys.stderr)
+        return Error.exit_status
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _run(words: list[str]) -> None:
+    parser = Parser(prog="nncore", description=nncore.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"nncore {nncore.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parsers = {
+        name: commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.", allow_abbrev=False)
+        for name, about in COMMANDS.items()
+    }
+    if not words or words[0] not in COMMANDS:
+        parser.parse_args(words)
+    from nncore.cli.config import parse_with_config
+
+    command = importlib.import_module(f"nncore.cli.{words[0].replace('-', '_')}")
+    command.add_arguments(parsers[words[0]])
+    command.main(parse_with_config(parsers[words[0]], words[1:]))

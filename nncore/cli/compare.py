@@ -1,0 +1,33 @@
+"""`nncore compare`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from nncore.cli import options
+from nncore.errors import Failure
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-t", "--target", metavar="T", help="a target, board or chip (default: native)")
+    parser.add_argument("--expect", type=Path, metavar="Y.npz", help="your own answers for --inputs")
+    options.add_json(parser)
+    options.add_model(parser)
+    options.add_compilation(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore import hooks, pipeline
+    from nncore.report.summary import print_layers
+
+    target, chosen = hooks.find_target(arguments.target or "native"), options.options_of(arguments)
+    options.warn_of_plugins()
+    job = pipeline.prepare(arguments.model, chosen)
+    report = pipeline.measure(job, pipeline.compile_job(job, target, chosen), chosen)
+    if arguments.json:
+        print(report.to_json(), end="")
+    else:
+        print_layers(report)
+    if report.fault:
+        raise Failure(report.fault)

@@ -1,0 +1,105 @@
+"""The options that commands share. One that is not given is None, so that a file or `Options` can supply it."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from nncore.errors import UsageError
+from nncore.options import GOALS, Options, parse_size
+
+Parser = argparse.ArgumentParser
+SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
+
+
+def add_model(parser: Parser) -> None:
+    parser.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="an ONNX, TFLite or Circle file")
+    parser.add_argument("--config", type=Path, metavar="FILE.toml", help="take options from this file too")
+    add = parser.add_argument_group("the model (INPUT is a name or a position)").add_argument
+    add("--inputs", type=Path, metavar="X.npz", help="samples, which also bind open dimensions")
+    add("--dim", dest="dims", **pairs("NAME=N", _count), help="bind an open dimension")
+    add("--shape", dest="shapes", **pairs("INPUT=1x3x224x224", _shape), help="bind an input's shape")
+    add("--input-type", dest="input_types", **pairs("INPUT=int8", _dtype), help="a float input that holds integers")
+    add("--rounding", choices=("tflite-micro", "litert"), help="the TFLite runtime to equal (default: tflite-micro)")
+    add("--strict", **SWITCH, help="refuse a model whose declared shapes are wrong")
+
+
+def add_compilation(parser: Parser) -> None:
+    add = parser.add_argument_group("the code").add_argument
+    add("--optimize", choices=GOALS, help="what to favour (default: speed)")
+    add("--ram", type=checked(parse_size), metavar="64k", help="the most that the arena may take")
+    add(
+        "--cc",
+        metavar="COMMAND",
+        help="the C compiler, with any flags, or `zig` (default: $NNCORE_CC, or the target's)",
+    )
+
+
+def add_json(parser: Parser) -> None:
+    parser.add_argument("--json", **SWITCH, help="print data, and nothing else")
+
+
+def options_of(arguments: argparse.Namespace) -> Options:
+    given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
+    return Options(**{name: value for name, value in given.items() if value is not None})
+
+
+def warn_of_plugins() -> None:
+    from nncore import hooks
+
+    for fault in hooks.registry().faults:
+        print(f"warning: {fault}", file=sys.stderr)
+
+
+def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Lets argparse show the parser's own message."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def pairs(form: str, parse: Callable[[str], Any], separator: str = "=") -> dict[str, Any]:
+    """The keywords for an option that repeats, and gathers `KEY=VALUE` in a dict. A key may hold the separator."""
+
+    def split(text: str) -> tuple[str, Any]:
+        key, _, value = text.rpartition(separator)
+        if not key.strip():
+            raise UsageError(f"write {text!r} as {form}")
+        return key.strip(), parse(value.strip())
+
+    return {"action": _Gather, "type": checked(split), "metavar": form}
+
+
+class _Gather(argparse.Action):
+    def __call__(self, parser: Parser, namespace: argparse.Namespace, pair: Any, option: str | None = None) -> None:
+        gathered, (key, value) = getattr(namespace, self.dest) or {}, pair
+        if gathered.get(key, value) != value:
+            raise argparse.ArgumentError(self, f"{key!r} is given twice")
+        setattr(namespace, self.dest, {**gathered, key: value})
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
+        raise UsageError(f"a size must be a whole number from 1 to {2**31 - 1}, not {text!r}")
+    return int(text)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    inner = text.strip("[]() ").removesuffix(",")
+    return tuple(map(_count, re.split("[xX,\N{MULTIPLICATION SIGN}]", inner))) if inner else ()
+
+
+def _dtype(text: str) -> str:
+    if not re.fullmatch(r"u?int(2|4|8|16|32|64)|bool|float(16|32|64)", text.lower()):
+        raise UsageError(f"{text!r} is not a type such as int8, uint8 or int32")
+    return text.lower()

@@ -1,0 +1,42 @@
+"""`nncore run`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from nncore.cli import options
+from nncore.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-t", "--target", metavar="T", help="a target, or `golden` for numpy (default: native)")
+    add("-o", "--output", type=Path, metavar="Y.npz", help="the file to write; without it, the outputs are printed")
+    add("--threads", type=int, metavar="N", help="for a target that runs on this computer (default: 1)")
+    options.add_model(parser)
+    options.add_compilation(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore.evaluate import evaluate
+    from nncore.output import write_file
+    from nncore.report.text import count, printable
+    from nncore.samples import as_npz
+
+    destination = arguments.output
+    if arguments.inputs is None:
+        raise UsageError("give the samples to run with --inputs X.npz")
+    for source in (arguments.model, arguments.inputs):
+        if destination and destination.exists() and source.exists() and destination.samefile(source):
+            raise UsageError(f"-o would overwrite {source}")
+    threads = 1 if arguments.threads is None else arguments.threads
+    job, results = evaluate(arguments.model, arguments.target or "native", options.options_of(arguments), threads)
+    options.warn_of_plugins()
+    if destination:
+        write_file(destination, as_npz(results))
+        print(f"{destination}: {count(len(job.samples.each), 'sample')}")
+    for name, array in results.items():
+        print(f"  {printable(name)}: {array.dtype.name}{list(array.shape)}" + ("" if destination else f"\n{array}"))
+    for note in job.notes:
+        print(f"note: {printable(note)}")

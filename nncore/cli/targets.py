@@ -1,0 +1,51 @@
+"""`nncore targets`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from nncore.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_json(parser)
+    parser.add_argument("--boards", action="store_true", help="also list the boards and chips that name each target")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore import hooks
+    from nncore.report.text import print_table
+    from nncore.runtime.host import runs_here
+
+    registry, native = hooks.registry(), hooks.native_target()
+    rows = []
+    for name, target in registry.targets.items():
+        runner = target.toolchain.runner
+        place = runner.name if runner else "this computer" if runs_here(target.toolchain) else "another CPU"
+        rows.append(
+            {
+                "name": name,
+                "runs_on": place,
+                "description": target.description,
+                "native": target is native,
+                "plugin": registry.providers[name],
+                "boards": hooks.boards_of(name),
+            }
+        )
+    options.warn_of_plugins()
+    if arguments.json:
+        print(json.dumps(rows, indent=1))
+        return
+    about = "boards" if arguments.boards else "description"
+    print_table(
+        ["target", "runs on", about],
+        [
+            [
+                f"{row['name']}{' (native)' * (row['name'] == native.name)}",
+                row["runs_on"],
+                ", ".join(hooks.boards_of(str(row["name"]))) if arguments.boards else row["description"],
+            ]
+            for row in rows
+        ],
+    )

@@ -1,0 +1,65 @@
+"""Runs a model on the user's samples: natively, in a simulator, or on the golden model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nncore import hooks
+from nncore.errors import RunError
+from nncore.golden import Golden
+from nncore.ir import Array
+from nncore.model import Model
+from nncore.options import Options
+from nncore.pipeline import Job, compile_job, optimisation_level, prepare
+from nncore.progress import progress
+from nncore.runtime.harness import build_harness, runner_of
+from nncore.samples import output_names
+from nncore.session import Session
+from nncore.target import Target
+from nncore.target.program import STATUS
+
+
+def evaluate(model: Model, target_name: str, options: Options, threads: int = 1) -> tuple[Job, dict[str, Array]]:
+    """The outputs by name. One whose shape differs between samples has an entry for each, as `NAME/SAMPLE`."""
+    target = None if target_name == "golden" else hooks.find_target(target_name)
+    job = prepare(model, options)
+    if target is None:
+        rows = _each(Golden(job.graph).run, job)
+    elif target.toolchain.runner is None:
+        rows = _each(Session(job.graph, target, threads, cc=options.cc).run, job)
+    else:
+        rows = _simulate(job, target, options)
+    names, results = output_names(job.graph), {}
+    for position, (name, column) in enumerate(zip(names, zip(*rows, strict=True), strict=True)):
+        key = name if names.count(name) == 1 else str(position)
+        if len({array.shape for array in column}) > 1:
+            results |= {f"{key}/{index}": array for index, array in enumerate(column)}
+        else:
+            results[key] = np.stack(column) if job.samples.listed else column[0]
+    return job, results
+
+
+def _each(run: Callable[..., list[Array]], job: Job) -> list[Sequence[Array]]:
+    rows: list[Sequence[Array]] = []
+    with progress(f"Running {len(job.samples.each)} samples"):
+        for index, sample in enumerate(job.samples.each):
+            try:
+                rows.append(run(*sample))
+            except RunError as error:
+                raise error.within(f"sample {index}") from None
+    return rows
+
+
+def _simulate(job: Job, target: Target, options: Options) -> list[Sequence[Array]]:
+    runner, program = runner_of(target), compile_job(job, target, options)
+    with (
+        progress(f"Running in {runner.name}"),
+        build_harness(program, options.cc, optimisation_level(options)) as built,
+    ):
+        runs = built.run(job.samples.each).runs
+    for index, run in enumerate(runs):
+        if run.status:
+            raise RunError(STATUS[run.status]).within(f"sample {index}")
+    return [run.outputs for run in runs]

@@ -1,0 +1,62 @@
+"""What a user chooses. A field is a keyword in Python, and the `dest` of an option in `cli/options.py`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from nncore.errors import UsageError
+
+GOALS = ("speed", "ram", "flash")
+PathLike: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = PathLike | Mapping[Any, Any] | Sequence[Any]
+"""An .npz file, arrays by name or position, or a list of arrays in the model's order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """How to read a model. An input is a name or a position."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[Any, Sequence[int]] = field(default_factory=dict)
+    input_types: Mapping[Any, Any] = field(default_factory=dict)
+    rounding: str = "tflite-micro"
+    strict: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ModelOptions):
+    """How to compile and check it."""
+
+    name: str = "net"
+    inputs: Data | None = None
+    expect: Data | None = None
+    verify: bool = True
+    optimize: Literal["speed", "ram", "flash"] = "speed"
+    ram: int | None = None
+    flash: int | None = None
+    cc: str | None = None
+    binary_weights: bool = False
+    keep_inputs: bool = False
+
+    def __post_init__(self) -> None:
+        for budget in ("ram", "flash"):
+            if isinstance(text := getattr(self, budget), str):
+                object.__setattr__(self, budget, parse_size(text))
+        if self.optimize not in GOALS:
+            raise UsageError(f"cannot optimize for {self.optimize!r}; choose {', '.join(GOALS)}")
+        if self.expect is not None and self.inputs is None:
+            raise UsageError("--expect needs the --inputs that its answers belong to")
+        if self.expect is not None and not self.verify:
+            raise UsageError("--expect is part of verification, so it cannot go with --no-verify")
+
+
+def parse_size(text: str) -> int:
+    """Bytes from `65536`, `0x10000`, `64k`, `64 KiB` or `1.5M`. A k is 1024."""
+    match = re.fullmatch(r"0x([0-9a-f]+)|([0-9]+(?:\.[0-9]+)?) *(?:([kmg])i?)?b?", text.strip().lower())
+    if not match:
+        raise UsageError(f"{text!r} is not a size; write it as 65536, 64k or 1.5M")
+    return int(match[1], 16) if match[1] else int(float(match[2]) * 1024 ** " kmg".index(match[3] or " "))

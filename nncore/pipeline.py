@@ -1,0 +1,136 @@
+"""From a model file to verified C: import, compile, build, verify, write."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nncore import hooks, output
+from nncore.compiler import CompileOptions, compile_graph
+from nncore.errors import Failure, ToolError
+from nncore.ir import Array, Graph
+from nncore.model import Model, fix, load_with
+from nncore.options import Options, PathLike
+from nncore.progress import progress
+from nncore.report.record import Report, describe
+from nncore.runtime.harness import build_harness, runner_of
+from nncore.runtime.tools import find_compiler
+from nncore.samples import Samples, read_answers, read_samples
+from nncore.target import Program, Target
+from nncore.verify.whole import verify
+
+
+@dataclass
+class Job:
+    """A model with nothing left open, ready for any target."""
+
+    title: str
+    graph: Graph
+    samples: Samples
+    """Empty unless the user gave some."""
+    answers: Sequence[Sequence[Array | None]] = ()
+    notes: list[str] = field(default_factory=list)
+    sections: dict[str, Any] = field(default_factory=dict)
+    """For the report."""
+
+
+def prepare(model: Model, options: Options) -> Job:
+    """Whatever changes the model itself, for every command and target alike, belongs here."""
+    graph = load_with(model, options)
+    samples = Samples([]) if options.inputs is None else read_samples(options.inputs, graph)
+    graph, notes = fix(graph, samples.each)
+    answers = () if options.expect is None else read_answers(options.expect, graph, samples)
+    title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
+    return Job(title, graph, samples, answers, [*graph.interface.notes, *notes])
+
+
+def compile_job(job: Job, target: Target, options: Options) -> Program:
+    choices = CompileOptions(
+        options.name,
+        options.optimize,
+        options.ram,
+        binary_weights=options.binary_weights,
+        keep_inputs=options.keep_inputs,
+    )
+    with progress(f"Compiling for {target.name}"):
+        return compile_graph(job.graph, target, choices)
+
+
+def optimisation_level(options: Options) -> str:
+    return "-Os" if options.optimize == "flash" else "-O2"
+
+
+def measure(job: Job, program: Program, options: Options) -> Report:
+    """Builds and verifies as far as the options ask. A difference is left in `Report.fault`."""
+    report = describe(program, job.title, job.notes)
+    report.sections |= job.sections
+    if not options.verify and options.flash is None:
+        return report
+    target, level = program.target, optimisation_level(options)
+    with progress(f"Building and verifying for {target.name}"), build_harness(program, options.cc, level) as harness:
+        report.compiler, report.flash_bytes = f"{harness.compiler.version}, {level}", harness.image.flash_bytes
+        if options.verify:
+            verdict = verify(job.graph, harness, job.samples.each, job.answers)
+            report.add_verdict(verdict, runner_of(target).name, not job.samples.each, bool(job.answers))
+    return report
+
+
+def deploy(model: Model, target: str | Target = "native", output: PathLike = "out", **options: Any) -> Report:
+    """Compiles, verifies and writes a model. The keywords are the fields of `nncore.options.Options`.
+
+    Raises `nncore.Error`, and writes nothing, if the input is bad, a result differs or a budget is missed.
+    """
+    return deploy_each(model, {Path(output): hooks.find_target(target)}, Options(**options))[0]
+
+
+def deploy_each(model: Model, targets: dict[Path, Target], options: Options) -> list[Report]:
+    """Each folder gets the code for its target."""
+    for folder, target in targets.items():
+        output.check_folder(folder)
+        if options.verify:
+            _check_tools(target, options)
+    job = prepare(model, options)
+    reports, contents = [], {}
+    for folder, target in targets.items():
+        try:
+            program = compile_job(job, target, options)
+            reports.append(report := measure(job, program, options))
+            _check_outcome(report, options)
+        except Failure as failure:
+            raise failure.within(target.name) from None
+        contents[folder] = _files(program, report)
+    output.write_folders(contents)
+    return reports
+
+
+def _check_tools(target: Target, options: Options) -> None:
+    try:
+        runner_of(target)
+        find_compiler(target.toolchain, options.cc)
+    except ToolError as error:
+        raise ToolError(f"cannot verify: {error}; or skip verification with --no-verify") from None
+
+
+def _check_outcome(report: Report, options: Options) -> None:
+    if report.fault:
+        raise Failure(report.fault)
+    if options.flash is None:
+        return
+    if report.flash_bytes is None:
+        raise ToolError(f"cannot check --flash: the compiler for {report.target} does not write ELF files")
+    if report.flash_bytes > options.flash:
+        weights_fit = report.weight_bytes < options.flash and options.optimize != "flash"
+        advice = "try --optimize flash" if weights_fit else "quantise the model, or make it smaller"
+        raise Failure(
+            f"the model needs {report.flash_bytes:,} bytes of flash, {report.weight_bytes:,} of them for weights, "
+            f"but --flash allows {options.flash:,}; {advice}"
+        )
+
+
+def _files(program: Program, report: Report) -> dict[str, bytes]:
+    files = dict(program.files)
+    report.files = {name: output.digest(content) for name, content in files.items()}
+    return {**files, output.REPORT: report.to_json().encode()}

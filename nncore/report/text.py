@@ -1,0 +1,50 @@
+"""Text for a terminal or a pipe. Only a terminal gets bold type, and has long names shortened."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Container, Sequence
+
+LEAST_WIDTH = 16
+
+
+def printable(text: object) -> str:
+    """A name from a model cannot break a line or steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def bold(text: str) -> str:
+    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    return f"\x1b[1m{text}\x1b[0m" if styled else text
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def shortened(text: str, width: int) -> str:
+    """The end of a layer's name says the most."""
+    return text if len(text) <= width else f"...{text[3 - width :]}"
+
+
+def print_table(
+    heads: Sequence[str], rows: Sequence[Sequence[object]], right: Container[str] = (), names: str | None = None
+) -> None:
+    """Columns in `right` are aligned right, and the one called `names` gives way on a narrow terminal."""
+    cells = [
+        [f"{cell:,}" if type(cell) is int else printable("" if cell is None else cell) for cell in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
+    if names and sys.stdout.isatty():
+        column, spare = heads.index(names), shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
+        widths[column] = min(widths[column], max(LEAST_WIDTH, widths[column] + spare))
+
+    def line(row: Sequence[str]) -> str:
+        parts = zip(heads, map(shortened, row, widths), widths, strict=True)
+        return "  ".join(
+            cell.rjust(width) if head in right else cell.ljust(width) for head, cell, width in parts
+        ).rstrip()
+
+    print("\n".join([bold(line(heads)), *map(line, cells)]))

@@ -1,0 +1,112 @@
+"""Compiled models, kept by content in a folder that only this user can write to.
+
+A library is named by its own digest, and a record is JSON that may point to one. Either may vanish at any time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from nncore.options import parse_size
+
+FOLDER_VARIABLE, LIMIT_VARIABLE = "NNCORE_CACHE_DIR", "NNCORE_CACHE_SIZE"
+USUAL_LIMIT = "2G"
+_ENTRIES = "[0-9a-f]" * 64 + ".*"
+
+
+def key_of(*parts: Any) -> str:
+    hashed = [hashlib.sha256(part).hexdigest() if isinstance(part, bytes) else part for part in parts]
+    return hashlib.sha256(repr(hashed).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.limit = parse_size(os.environ.get(LIMIT_VARIABLE) or USUAL_LIMIT)
+        folder = Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("nncore", False)).absolute()
+        self.folder = folder if _make_private(folder) else _temporary_folder()
+
+    def record(self, key: str) -> dict[str, Any] | None:
+        """None if it is missing or damaged, or if its library is."""
+        path = self.folder / f"{key}.json"
+        try:
+            record: dict[str, Any] = json.loads(path.read_bytes())
+            path.touch()
+            if "library" in record:
+                if file_digest(self.library(record)) != record["library"]:
+                    return None
+                os.utime(self.library(record))
+        except (OSError, ValueError):
+            return None
+        return record
+
+    def library(self, record: dict[str, Any]) -> Path:
+        return self.folder / f"{record['library']}.bin"
+
+    def put_record(self, key: str, record: dict[str, Any]) -> None:
+        self._put(f"{key}.json", json.dumps(record).encode())
+
+    def put_library(self, content: bytes) -> str:
+        name = hashlib.sha256(content).hexdigest()
+        if file_digest(self.folder / f"{name}.bin") != name:
+            self._evict(self.limit - len(content))
+            self._put(f"{name}.bin", content)
+        return name
+
+    def _put(self, name: str, content: bytes) -> None:
+        handle, partial = tempfile.mkstemp(prefix=f"{name}.", dir=self.folder)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(content)
+            Path(partial).replace(self.folder / name)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+    def _evict(self, room: int) -> None:
+        """Removes what was used longest ago, until the rest fits in `room`."""
+        entries = []
+        for path in self.folder.glob(_ENTRIES):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        for _, size, path in sorted(entries, reverse=True):
+            room -= size
+            if room < 0:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def _make_private(folder: Path) -> bool:
+    """Code is loaded from the cache, so a folder that others can write to is not used."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return False
+    private = not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+    return private and os.access(folder, os.W_OK)
+
+
+@cache
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="nncore-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

@@ -1,0 +1,75 @@
+/* Runs a model on the samples in in.bin, and writes what happens to out.bin. harness.py holds the other end. */
+#include <stddef.h>
+#include <stdint.h>
+
+void nn_port_read(void *data, size_t size);
+void nn_port_write(const void *data, size_t size);
+void nn_port_begin(void);
+void nn_port_end(void);
+
+#include "harness_case.h"
+
+enum { TRACE = 1, RESET = 2, GUARD = 256, GARBAGE = 0xa5, PAINTED_WORDS = 16384 };
+#define PAINT 0xc0dec0deu
+
+static _Alignas(GUARD) unsigned char memory[GUARD + ARENA_BYTES + GUARD];
+static unsigned char *const arena = memory + GUARD;
+static uint32_t flags, stack_bytes;
+
+static void write_word(uint32_t word) { nn_port_write(&word, sizeof word); }
+
+/* Point 2i is just before step i, and 2i + 1 just after it. */
+static void trace(uint32_t point) {
+    write_word(point + 1);
+    for (uint32_t i = first_range[point]; i < first_range[point + 1]; i++)
+        nn_port_write(arena + ranges[i][0], ranges[i][1]);
+}
+
+__attribute__((noinline)) void nn_harness_begin(uint32_t step) {
+    if (flags & TRACE) trace(2 * step);
+    nn_port_begin();
+}
+
+__attribute__((noinline)) void nn_harness_end(uint32_t step) {
+    nn_port_end();
+    if (flags & TRACE) trace(2 * step + 1);
+}
+
+#if FREESTANDING
+__attribute__((noinline)) static uintptr_t stack_pointer(void) { return (uintptr_t)__builtin_frame_address(0); }
+
+__attribute__((noinline)) static int run(void) {
+    volatile uint32_t *top = (volatile uint32_t *)stack_pointer(), *word;
+    for (word = top - PAINTED_WORDS; word < top; word++) *word = PAINT;
+    int status = MODEL(run)(arena);
+    for (word = top - PAINTED_WORDS; word < top && *word == PAINT; word++) {}
+    /* The frame address may lie a frame record below the stack pointer of this function. */
+    uint32_t depth = (uint32_t)(4 * (top - word) + 2 * sizeof(void *));
+    if (!(flags & TRACE) && depth > stack_bytes) stack_bytes = depth;
+    return status;
+}
+#else
+static int run(void) { return MODEL(run)(arena); }
+#endif
+
+int nn_harness(void) {
+    volatile unsigned char *bytes = memory;
+    uint32_t samples, spilled = 0;
+    for (size_t i = 0; i < sizeof memory; i++) bytes[i] = GARBAGE;
+    nn_port_read(&samples, sizeof samples);
+    nn_harness_begin(0); /* An empty step shows what counting itself costs. */
+    nn_harness_end(0);
+    while (samples--) {
+        nn_port_read(&flags, sizeof flags);
+        if (flags & RESET) MODEL(init)(arena);
+        READ_INPUTS
+        uint32_t status = (uint32_t)run();
+        write_word(0);
+        write_word(status);
+        WRITE_OUTPUTS
+    }
+    for (size_t i = 0; i < GUARD; i++) spilled |= bytes[i] != GARBAGE || bytes[GUARD + ARENA_BYTES + i] != GARBAGE;
+    write_word(spilled);
+    write_word(stack_bytes);
+    return 0;
+}

@@ -1,0 +1,41 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nncore.ir import Array
+
+class Machine:
+    """A loaded model with an arena of its own, already initialised."""
+
+    def __init__(
+        self,
+        library: object,
+        init: int,
+        steps: int,
+        splits: bytes,
+        arena_bytes: int,
+        inputs: Sequence[tuple[int, Array]],
+        outputs: Sequence[tuple[int, Array]],
+    ) -> None:
+        """`init` and `steps` are addresses in `library`. A port is its offset, and an array of its type and shape."""
+
+class Loop:
+    """Runs machines one call at a time, on `threads` threads. A subclass supplies the two slow methods."""
+
+    _usual: Machine | None
+    """Inputs that fit this machine exactly never reach Python code."""
+    def __init__(self, threads: int) -> None: ...
+    def run(self, *inputs: Any, out: Sequence[Array] | None = None, **named: Any) -> list[Any]: ...
+    def _run_slowly(
+        self, inputs: Sequence[Any], named: Mapping[str, Any], out: Sequence[Array] | None
+    ) -> list[Any]: ...
+    def _error(self, status: int, sample: int | None) -> Exception: ...
+    def _execute(
+        self,
+        machine: Machine,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        samples: int,
+        times: Array | None = None,
+    ) -> None:
+        """The arrays are dense, and not checked. Each step's nanoseconds are added to `times`, which is int64."""
+    def _reset(self, machine: Machine) -> None: ...

@@ -1,0 +1,210 @@
+# cython: boundscheck=False, wraparound=False, binding=False
+"""Calls a compiled model's steps by pointer, without the GIL."""
+
+import os
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_type_lock
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy
+
+cnp.import_array()
+
+cdef extern from "pythread.h" nogil:
+    int WAIT_LOCK
+    PyThread_type_lock PyThread_allocate_lock()
+    void PyThread_free_lock(PyThread_type_lock)
+    int PyThread_acquire_lock(PyThread_type_lock, int)
+    void PyThread_release_lock(PyThread_type_lock)
+    unsigned long PyThread_start_new_thread(void (*)(void *) noexcept nogil, void *)
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewLikeArray(cnp.ndarray, cnp.NPY_ORDER, void *, int)
+
+cdef extern from "atomics.h" nogil:
+    long atomic_read(long *)
+    long atomic_swap(long *, long)
+    long atomic_add(long *, long)
+    void pause_cpu()
+    void yield_thread()
+    long long nanoseconds()
+
+ctypedef int (*Step)(void *, int, int) noexcept nogil
+ctypedef void (*Init)(void *) noexcept nogil
+
+include "pool.pxi"
+
+cdef enum:
+    ALIGNMENT = 4096
+    NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 50_000_000
+    PORTS_ON_STACK = 64
+
+cdef struct Port:
+    char *place
+    size_t size
+
+cdef long forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
+
+
+cdef inline bint fits(object array, cnp.ndarray model):
+    """Whether `array` is dense, with the type and shape of `model`."""
+    if not cnp.PyArray_CheckExact(array) or not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return False
+    return cnp.PyArray_SAMESHAPE(array, model) and cnp.PyArray_EquivArrTypes(array, model)
+
+
+cdef class Machine:
+    cdef Init init
+    cdef Step *steps
+    cdef bytes splits
+    cdef char *memory
+    cdef char *arena
+    cdef Port *ports  # the inputs, then the outputs
+    cdef tuple inputs, outputs
+    cdef object library
+
+    def __init__(self, library, uintptr_t init, uintptr_t steps, bytes splits, size_t arena_bytes, inputs, outputs):
+        self.library, self.init, self.steps, self.splits = library, <Init>init, <Step *>steps, splits
+        self.inputs = tuple([model for _, model in inputs])
+        self.outputs = tuple([model for _, model in outputs])
+        self.memory = <char *>calloc(1, arena_bytes + ALIGNMENT)
+        self.ports = <Port *>calloc(len(inputs) + len(outputs) + 1, sizeof(Port))
+        if self.memory == NULL or self.ports == NULL:
+            raise MemoryError
+        self.arena = self.memory + (ALIGNMENT - <uintptr_t>self.memory % ALIGNMENT)
+        for index, (offset, model) in enumerate([*inputs, *outputs]):
+            self.ports[<size_t>index] = Port(self.arena + <size_t>offset, model.nbytes)
+        self.init(self.arena)
+
+    def __dealloc__(self):
+        free(self.memory)
+        free(self.ports)
+
+
+cdef class Loop:
+    cdef public Machine _usual
+    cdef int threads
+    cdef long fork
+    cdef Pool *pool
+    cdef PyThread_type_lock lock
+
+    def __init__(self, int threads):
+        self.threads = threads
+
+    def __dealloc__(self):
+        if self.fork == forks:
+            if self.pool != NULL:
+                close_pool(self.pool)
+            if self.lock != NULL:
+                PyThread_free_lock(self.lock)
+
+    cdef inline int prepare(self) except -1:
+        """A child process has none of its parent's threads, and one of those may have held the lock."""
+        if self.lock == NULL or self.fork != forks:
+            self.fork, self.pool, self.lock = forks, NULL, PyThread_allocate_lock()
+            if self.lock == NULL:
+                raise MemoryError
+            if self.threads > 1:
+                self.pool = open_pool(self.threads)
+        return 0
+
+    def run(self, *inputs, out=None, **named):
+        """The model's outputs, as a list of arrays.
+
+        Inputs go by position or by name. If each has one axis more than the model's, they are many samples, which
+        run in order; the outputs then have that axis too. `out` is a list of arrays to fill in place of new ones.
+        """
+        cdef Machine machine = self._usual
+        cdef Py_ssize_t index
+        cdef cnp.ndarray model
+        if machine is None or named or len(inputs) != len(machine.inputs):
+            return self._run_slowly(inputs, named, out)
+        for index in range(len(inputs)):
+            if not fits(inputs[index], <cnp.ndarray>machine.inputs[index]):
+                return self._run_slowly(inputs, named, out)
+        if out is None:
+            out = [PyArray_NewLikeArray(model, cnp.NPY_CORDER, NULL, 0) for model in machine.outputs]
+        elif type(out) is not list or len(out) != len(machine.outputs):
+            return self._run_slowly(inputs, named, out)
+        else:
+            for index in range(len(machine.outputs)):
+                if not fits(out[index], <cnp.ndarray>machine.outputs[index]) or not cnp.PyArray_ISWRITEABLE(out[index]):
+                    return self._run_slowly(inputs, named, out)
+        self.execute(machine, inputs, tuple(<list>out), 1, NULL)
+        return out
+
+    def _execute(self, Machine machine, inputs, outputs, Py_ssize_t samples, cnp.ndarray times=None):
+        cdef long long *spent = NULL if times is None else <long long *>cnp.PyArray_DATA(times)
+        self.execute(machine, tuple(inputs), tuple(outputs), samples, spent)
+
+    def _reset(self, Machine machine):
+        self.prepare()
+        with nogil:
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            machine.init(machine.arena)
+            PyThread_release_lock(self.lock)
+
+    cdef int execute(self, Machine machine, tuple inputs, tuple outputs, Py_ssize_t samples, long long *spent) except -1:
+        cdef Py_ssize_t reads = len(inputs), count = reads + len(outputs), steps = len(machine.splits), index, sample = 0
+        cdef const char *splits = machine.splits
+        cdef Port *ports = machine.ports
+        cdef int status = 0
+        cdef long long checked = nanoseconds() if samples > 1 else 0
+        cdef char *few[PORTS_ON_STACK]
+        cdef char **data = few
+        self.prepare()
+        if count > PORTS_ON_STACK:
+            many = bytearray(count * sizeof(char *))
+            data = <char **><char *>many
+        for index in range(count):
+            data[index] = cnp.PyArray_BYTES(<cnp.ndarray>(inputs[index] if index < reads else outputs[index - reads]))
+        with nogil:
+            PyThread_acquire_lock(self.lock, WAIT_LOCK)
+            try:
+                for sample in range(samples):
+                    for index in range(reads):
+                        memcpy(ports[index].place, data[index] + sample * ports[index].size, ports[index].size)
+                    status = run_steps(machine.steps, splits, steps, machine.arena, self.pool, spent)
+                    if status:
+                        break
+                    for index in range(reads, count):
+                        memcpy(data[index] + sample * ports[index].size, ports[index].place, ports[index].size)
+                    if samples > 1 and nanoseconds() - checked > NANOSECONDS_BETWEEN_SIGNAL_CHECKS:
+                        checked = nanoseconds()
+                        with gil:
+                            PyErr_CheckSignals()
+            finally:
+                PyThread_release_lock(self.lock)
+        if status:
+            raise self._error(status, sample if samples > 1 else None)
+        return 0
+
+
+cdef inline int run_steps(
+    Step *steps, const char *splits, Py_ssize_t count, void *arena, Pool *pool, long long *spent
+) noexcept nogil:
+    cdef Py_ssize_t index
+    cdef int status
+    for index in range(count):
+        if spent != NULL:
+            spent[index] -= nanoseconds()
+        if pool != NULL and splits[index]:
+            status = share(pool, steps[index], arena)
+        else:
+            status = steps[index](arena, 0, 1)
+        if spent != NULL:
+            spent[index] += nanoseconds()
+        if status:
+            return status
+    return 0

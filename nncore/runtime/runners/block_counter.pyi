@@ -1,0 +1,15 @@
+class BlockCounter:
+    """Counts from each visit of the address `begin` to the next of `end`, in code of `size` bytes at `start`."""
+
+    steps: list[tuple[list[tuple[int, int, int, int]], list[tuple[int, int, int]]]]
+    """For each step: (address, bytes, runs, jumps) of its blocks, and (bytes, offset, count) of unaligned accesses."""
+    def __init__(self, start: int, size: int, begin: int, end: int) -> None: ...
+    @property
+    def on_block(self) -> int:
+        """The address of a block hook."""
+    @property
+    def on_access(self) -> int:
+        """The address of a memory hook."""
+    @property
+    def user_data(self) -> int:
+        """What both hooks must be given."""

@@ -1,0 +1,87 @@
+"""Compiled hooks for unicorn, which count the blocks that run between two addresses."""
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+
+cdef struct Block:
+    uint64_t runs
+    uint64_t jumps
+    uint32_t size
+    Block *earlier
+
+
+cdef struct Tally:
+    Block *blocks  # one for each even address of the code
+    Block *latest  # heads the list of those that this step has run
+    uint64_t start, size, begin, end, fall_through
+    uint64_t unaligned[5][4]
+    bint counting
+    void *steps
+
+
+cdef class BlockCounter:
+    cdef Tally tally
+    cdef readonly list steps
+
+    def __cinit__(self, uint64_t start, uint64_t size, uint64_t begin, uint64_t end):
+        self.steps = []
+        self.tally.start, self.tally.size, self.tally.begin, self.tally.end = start, size, begin, end
+        self.tally.steps = <void *>self.steps
+        self.tally.blocks = <Block *>calloc(size // 2 + 1, sizeof(Block))
+        if self.tally.blocks == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.tally.blocks)
+
+    @property
+    def on_block(self):
+        return <uintptr_t>count_block
+
+    @property
+    def on_access(self):
+        return <uintptr_t>count_access
+
+    @property
+    def user_data(self):
+        return <uintptr_t>&self.tally
+
+
+cdef void close_step(Tally *tally) noexcept with gil:
+    cdef Block *block
+    cdef int size, offset
+    blocks, unaligned = [], []
+    while tally.latest != NULL:
+        block, tally.latest = tally.latest, tally.latest.earlier
+        blocks.append((tally.start + 2 * <uint64_t>(block - tally.blocks), block.size, block.runs, block.jumps))
+        memset(block, 0, sizeof(Block))
+    for size in (2, 4):
+        for offset in range(1, size):
+            if tally.unaligned[size][offset]:
+                unaligned.append((size, offset, tally.unaligned[size][offset]))
+    memset(tally.unaligned, 0, sizeof(tally.unaligned))
+    (<list>tally.steps).append((blocks, unaligned))
+
+
+cdef void count_block(void *emulator, uint64_t address, uint32_t size, Tally *tally) noexcept nogil:
+    cdef Block *block
+    if address == tally.begin:
+        tally.counting = True
+    elif address == tally.end:
+        tally.counting = False
+        close_step(tally)
+    elif tally.counting and address - tally.start < tally.size:
+        block = tally.blocks + ((address - tally.start) >> 1)
+        if block.runs == 0:
+            block.size, block.earlier = size, tally.latest
+            tally.latest = block
+        block.runs += 1
+        block.jumps += address != tally.fall_through
+    tally.fall_through = address + size
+
+
+cdef void count_access(void *emulator, int kind, uint64_t address, int size, int64_t data, Tally *tally) noexcept nogil:
+    if tally.counting and (size == 2 or size == 4):
+        tally.unaligned[size][address & (size - 1)] += 1

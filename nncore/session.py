@@ -1,0 +1,268 @@
+"""Runs a model on this computer. With a warm cache, neither the importers nor the compiler are even imported."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import math
+import os
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nncore import hooks
+from nncore.errors import RunError, UsageError
+from nncore.options import ModelOptions
+from nncore.runtime import host
+from nncore.runtime.arrays import convert, count_samples, fits, in_order
+from nncore.runtime.cache import Cache, file_digest, key_of
+from nncore.runtime.loop import Loop, Machine
+from nncore.runtime.tools import COMPILER_VARIABLE
+
+if TYPE_CHECKING:
+    from nncore.ir import Array, DType, Graph
+    from nncore.model import Model
+    from nncore.target import Target
+
+MOST_THREADS = 256
+MOST_VARIANTS = 64
+"""How many shapes of one model stay loaded. Others come back from the cache."""
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+    """An open dimension is a string."""
+
+
+class LayerTime(NamedTuple):
+    name: str
+    operator: str
+    kernel: str
+    seconds: float
+
+
+class _Variant:
+    """The model, compiled for one shape of each input, and perhaps for the values of some."""
+
+    def __init__(self, record: Mapping[str, Any], library: Path) -> None:
+        self.record = record
+        self.real_shapes = [position for position, _ in record["shapes"]]
+        hidden = [(offset, "int32", [len(record["outputs"][position][2])]) for position, offset in record["shapes"]]
+        inputs, outputs = (
+            [(offset, np.empty(shape, dtype)) for offset, dtype, shape in ports]
+            for ports in (record["inputs"], [*record["outputs"], *hidden])
+        )
+        self.outputs = [model for _, model in outputs]
+        code = ctypes.CDLL(str(library))
+        init, steps = (ctypes.addressof(ctypes.c_char.in_dll(code, name)) for name in ("net_init", "net_steps"))
+        splits = bytes(layer[-1] for layer in record["layers"])
+        self.machine = Machine(code, init, steps, splits, record["arena_bytes"], inputs, outputs)
+
+
+class Session(Loop):
+    """A model, compiled for this computer, with the bits that a device would give.
+
+    A model with open dimensions is compiled once for each set of input shapes that it meets. Threads may share a
+    session, whose calls then take turns. The further keywords are those of `nncore.load`.
+    """
+
+    def __init__(
+        self, model: Model, target: str | Target = "native", threads: int = 1, *, cc: str | None = None, **options: Any
+    ) -> None:
+        if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
+            raise UsageError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+        super().__init__(threads)
+        self._model, self._options, self._choice = model, ModelOptions(**options), target
+        self._threads, self._cc, self._cache = threads, cc or os.environ.get(COMPILER_VARIABLE), Cache()
+        self._variants: dict[Any, _Variant] = {}
+        self._compiling: dict[int, threading.Lock] = {}
+        self._digest = file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
+        self._path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+        self._key = None
+        if self._digest and isinstance(target, str):
+            self._key = key_of(self._digest, self._options, target, threads, self._cc, _installation())
+        signature = self._signature()
+        self._deciding: list[int] = []
+        self.target: str = signature["target"]
+        self.inputs, self.outputs = (
+            [
+                Tensor(name, np.dtype(dtype), None if dims is None else tuple(dims))
+                for name, dtype, dims in signature[side]
+            ]
+            for side in ("inputs", "outputs")
+        )
+        self._fixed = signature["fixed"]
+        if self._fixed:
+            self._variant(())
+            vars(self).pop("_graph", None)  # nothing is left to compile, and the weights are in the library
+
+    def reset(self) -> None:
+        """Clears the state of a stateful model."""
+        for variant in list(self._variants.values()):
+            self._reset(variant.machine)
+
+    def profile(self, *inputs: Any, repeats: int = 10, **named: Any) -> list[LayerTime]:
+        """The least time that each layer takes in `repeats` runs. They advance the state, as any run does."""
+        arrays, count = self._accept(inputs, named)
+        if count is not None or repeats < 1:
+            raise UsageError("profile takes one sample, and at least one repeat")
+        variant = self._variant(arrays)
+        times = np.zeros((repeats, len(variant.record["layers"])), np.int64)
+        for row in times:
+            self._execute(variant.machine, arrays, [np.empty_like(model) for model in variant.outputs], 1, row)
+        pairs = zip(variant.record["layers"], times.min(axis=0).tolist(), strict=True)
+        return [LayerTime(name, operator, kernel, spent / 1e9) for (name, operator, kernel, _), spent in pairs]
+
+    @cached_property
+    def _graph(self) -> Graph:
+        from nncore.model import load_with
+
+        moved = self._path and Path(self._model).absolute() != self._path  # type: ignore[arg-type]
+        graph = load_with(self._path if moved and self._path else self._model, self._options)
+        if self._path and file_digest(self._path) != self._digest:
+            raise UsageError(f"{self._path} has changed since this session began; start a new one")
+        return graph
+
+    @cached_property
+    def _target(self) -> Target:
+        from nncore.specialise import host_target
+
+        return host_target(self._choice)
+
+    def _signature(self) -> dict[str, Any]:
+        """Also makes the key cover the other files that the model reads."""
+        record = self._cache.record(self._key) if self._key else None
+        folder = str(self._path and self._path.parent)
+        if (
+            record is None
+            or (record["files"] and record["folder"] != folder)
+            or any(file_digest(Path(name)) != digest for name, digest in record["files"].items())
+        ):
+            from nncore.specialise import signature
+
+            target = self._target
+            record = {**signature(self._graph, target), "folder": folder}
+            if self._key:
+                self._cache.put_record(self._key, record)
+        self._key = self._key and key_of(self._key, *record["files"].values())
+        return record
+
+    def _identity(self, sample: Sequence[Array], deciding: Sequence[int]) -> tuple[Any, ...]:
+        return () if self._fixed else (*(x.shape for x in sample), *((i, sample[i].tobytes()) for i in deciding))
+
+    def _variant(self, sample: Sequence[Array]) -> _Variant:
+        variant = self._variants.get(self._identity(sample, self._deciding))
+        if variant is None:
+            with self._compiling.setdefault(os.getpid(), threading.Lock()):  # a fork may copy a lock that is held
+                variant = self._variants.get(self._identity(sample, self._deciding)) or self._add_variant(sample)
+        if not variant.record["deciding"] and not variant.real_shapes:
+            self._usual = variant.machine
+        return variant
+
+    def _add_variant(self, sample: Sequence[Array]) -> _Variant:
+        if any(variant.record["stateful"] for variant in self._variants.values()):
+            raise UsageError("a model with state must keep the shapes of its first inputs; start another session")
+
+        def key(deciding: Sequence[int]) -> str:
+            return key_of(self._key, self._identity(sample, deciding))
+
+        record = self._cache.record(key(())) if self._key else None
+        if record and record["deciding"]:
+            record = self._cache.record(key(record["deciding"]))
+        if record is None:
+            from nncore.specialise import specialise
+
+            record = specialise(self._graph, sample, self._target, self._threads, self._cc, self._cache)
+            if self._key:
+                self._cache.put_record(key(()), record)
+                self._cache.put_record(key(record["deciding"]), record)
+        self._deciding = sorted({*self._deciding, *record["deciding"]})
+        if len(self._variants) >= MOST_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        variant = self._variants[self._identity(sample, self._deciding)] = _Variant(record, self._cache.library(record))
+        return variant
+
+    def _accept(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Array], int | None]:
+        """Dense arrays of the right types, and how many samples they list."""
+        names = [port.name for port in self.inputs]
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            inputs, named = (), {**inputs[0], **named}
+        if len(inputs) > len(names):
+            raise UsageError(
+                f"{len(inputs)} inputs are given, but the model has {len(names)}: {', '.join(map(repr, names))}"
+            )
+        if named or len(inputs) < len(names):
+            if twice := set(names[: len(inputs)]) & set(named):
+                raise UsageError(f"the input {twice.pop()!r} is given twice")
+            inputs = in_order({**dict(zip(names, inputs, strict=False)), **named}, names, "input")
+        arrays = [
+            convert(x, port.dtype, f"the input {port.name!r}") for x, port in zip(inputs, self.inputs, strict=True)
+        ]
+        count = count_samples(arrays, names, [port.shape for port in self.inputs])
+        if count is not None:
+            arrays = [
+                np.repeat(array[None], count, axis=0) if fits(array.shape, port.shape) else array
+                for array, port in zip(arrays, self.inputs, strict=True)
+            ]
+        return arrays, count
+
+    def _run_slowly(self, inputs: Sequence[Any], named: Mapping[str, Any], out: Sequence[Array] | None) -> list[Any]:
+        arrays, count = self._accept(inputs, named)
+        first = arrays if count is None else [x[0, ...] if count else np.zeros(x.shape[1:], x.dtype) for x in arrays]
+        variant = self._variant(first)
+        if variant.real_shapes or (count and variant.record["deciding"]):
+            if out is not None:
+                raise UsageError("the shapes of this model's outputs depend on its data, so `out` cannot hold them")
+            if count is not None:
+                rows = [self.run(*(array[index, ...] for array in arrays)) for index in range(count)]
+                return [[row[position] for row in rows] for position in range(len(self.outputs))]
+        lead = () if count is None else (count,)
+        if out is None:
+            results = [np.empty((*lead, *model.shape), model.dtype) for model in variant.outputs]
+        else:
+            results = self._check_out(out, variant, lead)
+            overlaps = [any(np.may_share_memory(array, result) for result in results) for array in arrays]
+            arrays = [array.copy() if shared else array for array, shared in zip(arrays, overlaps, strict=True)]
+        self._execute(variant.machine, arrays, results, 1 if count is None else count)
+        for position, shape in zip(variant.real_shapes, results[len(self.outputs) :], strict=True):
+            results[position] = results[position].ravel()[: math.prod(shape.tolist())].reshape(shape)
+        return results[: len(self.outputs)]
+
+    def _check_out(self, out: Sequence[Array], variant: _Variant, lead: tuple[int, ...]) -> list[Array]:
+        if not isinstance(out, list | tuple) or len(out) != len(self.outputs):
+            raise UsageError(f"`out` must be a list of {len(self.outputs)} arrays")
+        for array, port, model in zip(out, self.outputs, variant.outputs, strict=True):
+            shape = (*lead, *model.shape)
+            usable = isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable
+            if not usable or array.shape != shape or array.dtype != model.dtype:
+                raise UsageError(f"`out` for {port.name!r} must be a dense, writable {model.dtype.name}{list(shape)}")
+        return list(out)
+
+    def _error(self, status: int, sample: int | None) -> Exception:
+        from nncore.target.program import STATUS
+
+        error = RunError(STATUS[status])
+        return error if sample is None else error.within(f"sample {sample}")
+
+
+@cache
+def _installation() -> str:
+    """Changes whenever nncore, a plugin or the CPU does."""
+    packages = sorted({entry.module.partition(".")[0] for _, entry in hooks.entry_points()})
+    stamps = []
+    for spec in filter(None, map(importlib.util.find_spec, packages)):
+        folders = spec.submodule_search_locations
+        paths = (
+            [path for folder in folders for path in Path(folder).rglob("*.*")] if folders else [Path(spec.origin or "")]
+        )
+        stamps += [
+            (path, path.stat().st_mtime_ns, path.stat().st_size) for path in sorted(paths) if path.suffix != ".pyc"
+        ]
+    return key_of(stamps, np.__version__, sys.platform, host.machine(), sorted(host.cpu_features()))
