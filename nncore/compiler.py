@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from nncore import passes
 from nncore.codegen.emitter import emit
-from nncore.codegen.selection import select_kernels
+from nncore.codegen.selection import Selector
 from nncore.errors import Failure, OpenDimension
 from nncore.ir import Graph
 from nncore.ir.dims import symbols
-from nncore.plan import isolate, plan_memory
+from nncore.passes.ranges import analyze
+from nncore.plan import isolate, plan_memory, shrink
 from nncore.target import Context, Goal, Program, Schedule, Target
 
 
@@ -29,13 +30,32 @@ def compile_graph(graph: Graph, target: Target, options: CompileOptions | None =
     options = options or CompileOptions()
     if open_names := symbols(dim for value in graph.inputs for dim in value.shape):
         raise OpenDimension(open_names)
-    schedule = _schedule(passes.prepare(graph, target, options.goal), target, options)
-    if options.ram is not None and schedule.arena_bytes > options.ram:
-        raise Failure(f"the least arena is {schedule.arena_bytes} bytes")
+    selector = Selector()
+
+    def plan(prepared: Graph, goal: Goal, reorder: bool = True) -> Schedule:
+        prepared = isolate(prepared)
+        choices = selector.select(prepared, Context(target, goal, options.threads > 1, analyze(prepared)))
+        return plan_memory(prepared, choices, target, options.threads, options.keep_inputs, reorder)
+
+    schedule = plan(passes.prepare(graph, target, options.goal), options.goal)
+    room = None if options.ram is None else options.ram // target.alignment * target.alignment
+    if options.goal == "ram" or (room is not None and schedule.arena_bytes > room):
+        lean = schedule if options.goal == "ram" else plan(passes.prepare(graph, target, "ram"), "ram")
+        enough = None if options.goal == "ram" else room
+        schedule = min(schedule, shrink(lean, lambda banded: plan(banded, "ram", False), enough), key=_arena_bytes)
+    if room is not None and max(schedule.arena_bytes, 1) > room:
+        raise Failure(_too_large(schedule, target, options))
     return emit(schedule, target, options.name, options.binary_weights, options.keep_inputs)
 
 
-def _schedule(graph: Graph, target: Target, options: CompileOptions) -> Schedule:
-    graph = isolate(graph)
-    choices = select_kernels(graph, Context(target, options.goal, options.threads > 1))
-    return plan_memory(graph, choices, target, options.threads, options.keep_inputs)
+def _arena_bytes(schedule: Schedule) -> int:
+    return schedule.arena_bytes
+
+
+def _too_large(schedule: Schedule, target: Target, options: CompileOptions) -> str:
+    least = max(-(-schedule.arena_bytes // target.alignment), 1) * target.alignment
+    message = f"the model does not fit {options.ram} bytes of RAM; the least arena is {least} bytes"
+    if not schedule.steps:
+        return message
+    node = schedule.steps[schedule.peak_step].choice.layer.node
+    return f"{message}, with its peak at {node.origin or f'a {node.op.kind}'}"

@@ -1,7 +1,7 @@
 """exp, log, tanh and the like, spelled in plain arithmetic: they need no libm, and they vectorise.
 
-Each is within 8 units in the last place; see the tests. `pow` loses `|y log x|` units more. The sine and cosine of a
-float64 beyond a million lose as much as one unit in the argument's last place would change.
+Each is within 8 units in the last place (`erf` on float64, 16). `pow` loses `|y log x|` units more. The sine and cosine of a
+float64 beyond a million are within 1e-12.
 """
 
 from __future__ import annotations
@@ -14,11 +14,10 @@ from functools import cache
 import numpy as np
 
 from nncore.ir import Array, DType
-from nncore.ir.types import F32, I32, I64, U32, U64, is_float
+from nncore.ir.types import F32, I32, I64, U64, is_float
 from nncore.ops import Scalar
 from nncore.ops.scalar import Operand, apply, literal, select
 
-_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459230781640628620899")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
 
 # Minimax fits for float32, lowest power first. float64 uses series.
@@ -165,17 +164,27 @@ class Elementary:
             x, unit = self._multiply_add(count, -float(head), x), unit - head
         return x
 
+    def _quarter_turns(self, size: Scalar) -> tuple[Scalar, Scalar]:
+        """Whole quarter turns, and the angle that is left, for a size of 1/2 or more.
+
+        Each piece of the mantissa is multiplied by the fraction of a turn in its last place, in wrapping integers.
+        """
+        word = size.bitcast(self.integer)
+        mantissa = ((word & (2**self.fraction_bits - 1)) | 2**self.fraction_bits).cast(U64)
+        exponent, width = (word >> self.fraction_bits) - (self.bias - 1), 24 if self.single else 18
+        table, turn = _turns_per_unit(self.fraction_bits, self.bias), literal(0, U64)
+        for place in range(0, self.fraction_bits, width):
+            turn = turn + ((mantissa >> place) & (2**width - 1)) * (exponent + place).lookup(table)
+        return ((turn + 2**61) >> 62).cast(self.integer), (turn << 2).bitcast(I64).cast(self.dtype) * float(_PI / 2**65)
+
     def _wave(self, size: Scalar, quarter_turns: int) -> Scalar:
         if self.single:
-            # An integer mantissa times the fraction of a turn in its last place is exact for any exponent.
-            word = size.bitcast(U32)
-            unit = ((word >> 23).cast(I32) - 126).lookup(_turns_per_unit())
-            turn = ((word & 0x7FFFFF) | 0x800000).cast(U64) * unit
-            whole = select(size < 0.75, 0, ((turn + 2**61) >> 62).cast(I32))
-            rest = select(size < 0.75, size, (turn << 2).bitcast(I64).cast(F32) * float(_PI / 2**65))
+            far, whole, rest = size >= 0.75, literal(0, I32), size
         else:
             count, whole = self._nearest(size, float(2 / _PI))
-            rest = self._minus_multiple(size, count, _PI / 2, 3).clamp(-1, 1)
+            far, rest = size > 1e6, self._minus_multiple(size, count, _PI / 2, 3)
+        far_whole, far_rest = self._quarter_turns(size)
+        whole, rest = select(far, far_whole, whole), select(far, far_rest, rest)
         terms = range(5 if self.single else 9)
         sine = rest * self._polynomial(rest * rest, [(-1) ** n / math.factorial(2 * n + 1) for n in terms])
         cosine = self._polynomial(rest * rest, [(-1) ** n / math.factorial(2 * n) for n in terms])
@@ -185,12 +194,22 @@ class Elementary:
 
 
 @cache
-def _turns_per_unit() -> Array:
-    return np.array(
-        [round(Fraction(2) ** (exponent - 150 + 64) / (2 * _PI)) % 2**64 for exponent in range(126, 255)], U64
-    )
+def _turns_per_unit(fraction_bits: int, bias: int) -> Array:
+    powers = range(-1 - fraction_bits, bias + 1)
+    return np.array([round(Fraction(2) ** (power + 64) / _two_pi(bias + 128)) % 2**64 for power in powers], U64)
 
 
+@cache
+def _two_pi(precision: int) -> Fraction:
+    """Machin's formula."""
+
+    def arctan_of_inverse(n: int) -> int:
+        return sum((-1) ** k * (2**precision // (n ** (2 * k + 1) * (2 * k + 1))) for k in range(precision // 4))
+
+    return Fraction(32 * arctan_of_inverse(5) - 8 * arctan_of_inverse(239), 2**precision)
+
+
+_PI = _two_pi(192) / 2
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round_even", "round_away"})
 APPROXIMATED = frozenset({"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan", "pow"})
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from nncore.codegen import copies, plain, sorting
 from nncore.errors import Error, Unsupported
-from nncore.ir import Graph, Node
+from nncore.ir import Graph, Node, Value
 from nncore.ops import Branch, Constant, Conv, Map, MatMul, Pool, ReadState, Reduce, Repeat, WriteState
 from nncore.target import Choice, Code, Context, Declined, Kernel, Layer
 
@@ -20,28 +23,48 @@ _TAKES_MAPS = Conv, MatMul, Pool, Reduce, Map
 _MOST_MAPS = 4
 
 
-def select_kernels(graph: Graph, context: Context) -> dict[Node, Choice]:
-    """The choice for every layer, in bodies too, under that layer's last node. Sources of data have none."""
-    kernels = (*context.target.kernels, *_CORE)
-    choices: dict[Node, Choice] = {}
-    taken: set[Node] = set()
-    # Where two layers meet in one map, the later takes it, and so the order of the layers stands.
-    nodes = [node for node in reversed(graph) if not isinstance(node.op, Map | Constant | ReadState)]
-    for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
-        if node in taken:
-            continue
-        if isinstance(node.op, Repeat | Branch | WriteState):
-            choices[node] = Choice(Layer((node,)), node.op.kind, Code(""))
-            for body in node.op.bodies:
-                choices |= select_kernels(body, context)
-            continue
-        try:
-            choice = _choose(_chain(node, taken), kernels, context)
-        except Error as error:
-            raise (error.within(str(node.origin)) if node.origin else error) from None
-        choices[choice.layer.nodes[-1]] = choice
-        taken.update(choice.layer.nodes)
-    return choices
+class Selector:
+    """Generates the code of equal layers once, however many graphs it is given."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Choice] = {}
+
+    def select(self, graph: Graph, context: Context) -> dict[Node, Choice]:
+        """The choice for every layer, in bodies too, under that layer's last node. Sources of data have none."""
+        choices: dict[Node, Choice] = {}
+        taken: set[Node] = set()
+        # Where two layers meet in one map, the later takes it, and so the order of the layers stands.
+        nodes = [node for node in reversed(graph) if not isinstance(node.op, Map | Constant | ReadState)]
+        for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
+            if node in taken:
+                continue
+            if isinstance(node.op, Repeat | Branch | WriteState):
+                choices[node] = Choice(Layer((node,)), node.op.kind, Code(""))
+                for body in node.op.bodies:
+                    choices |= self.select(body, context)
+                continue
+            try:
+                choice = self._choice(_chain(node, taken), context)
+            except Error as error:
+                raise (error.within(str(node.origin)) if node.origin else error) from None
+            choices[choice.layer.nodes[-1]] = choice
+            taken.update(choice.layer.nodes)
+        return choices
+
+    def _choice(self, chain: tuple[Node, ...], context: Context) -> Choice:
+        results = [node.output for node in chain[:-1]]
+
+        def facts(x: Value) -> Hashable:
+            if x in results:
+                return results.index(x)
+            if isinstance(x.op, Constant):
+                return x.op
+            return x.type, tuple((bound.shape, bound.tobytes()) for bound in map(np.asarray, context.ranges(x) or ()))
+
+        key = context.target, context.goal, context.threaded, *((node.op, *map(facts, node.inputs)) for node in chain)
+        if key not in self._known:
+            self._known[key] = _choose(chain, (*context.target.kernels, *_CORE), context)
+        return replace(self._known[key], layer=Layer(chain[: len(self._known[key].layer.nodes)]))
 
 
 def _chain(node: Node, taken: set[Node]) -> tuple[Node, ...]:

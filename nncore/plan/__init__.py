@@ -1,6 +1,8 @@
 """Decides the order of the layers and where in memory everything lies."""
 
+from nncore.plan.budget import shrink
 from nncore.plan.isolate import isolate
 from nncore.plan.memory import plan_memory
+from nncore.plan.place import place_buffers
 
-__all__ = ["isolate", "plan_memory"]
+__all__ = ["isolate", "place_buffers", "plan_memory", "shrink"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import bisect
 from collections.abc import Mapping
 
+import numpy as np
+
 from nncore.errors import Unsupported
 from nncore.ir import Graph, Node, Value
 from nncore.ops import Variable
@@ -64,8 +66,7 @@ def plan_memory(
         {item: offset for item, offset in offsets.items() if isinstance(item, Variable)},
         buffers,
         max((buffer.offset + buffer.size for buffer in buffers), default=0),
-        bound,
-        step_at(int(needed.argmax())),
+        tuple(np.maximum.reduceat(needed, [0, *times[1:]]).tolist() if times else ()),
     )
 
 

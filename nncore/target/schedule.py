@@ -46,6 +46,14 @@ class Schedule:
     variables: Mapping[Variable, int]
     buffers: tuple[Buffer, ...]
     arena_bytes: int
-    lower_bound: int
-    """No placement of these buffers, in this order of steps, needs fewer bytes."""
-    peak_step: int
+    live_bytes: tuple[int, ...]
+    """For each step, the bytes that it and the values alive around it need."""
+
+    @property
+    def lower_bound(self) -> int:
+        """No placement of these buffers, in this order of steps, needs fewer bytes."""
+        return max(self.live_bytes, default=self.arena_bytes)
+
+    @property
+    def peak_step(self) -> int:
+        return self.live_bytes.index(self.lower_bound) if self.live_bytes else 0

@@ -1,0 +1,76 @@
+"""Chooses which layers run in bands, and in how many, to make a model fit its RAM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from nncore.ir import Graph
+from nncore.plan.bands import in_bands, rows
+from nncore.target import Schedule
+
+_MOST_BANDS = 64
+_MOST_BANDED_STEPS = 2500
+_WORTH_TRYING = 0.9
+"""Each new ceiling lies at least this far below the last."""
+_WORTH_SLOWING = 0.97
+"""More bands cost time and flash, so they must save at least this much."""
+
+
+def shrink(base: Schedule, plan: Callable[[Graph], Schedule], budget: int | None = None) -> Schedule:
+    """The schedule with the fewest steps that fits `budget`; if there is none, the one with the least arena.
+
+    `plan` schedules a graph in the order of its nodes.
+    """
+    if _fits(base, budget):
+        return base
+    best, chosen, misses = base, None, 0
+    for regions in _ever_more_regions(base):
+        finest = _finest(base, regions)
+        attempt = plan(in_bands(base, regions, finest))
+        if attempt.arena_bytes < best.arena_bytes * _WORTH_SLOWING or _fits(attempt, budget):
+            best, chosen, misses = attempt, (regions, finest), 0
+        elif (misses := misses + 1) == 3:
+            break
+        if _fits(best, budget):
+            break
+    if chosen is None:
+        return base
+    allowed = (
+        best.arena_bytes / _WORTH_SLOWING if budget is None else max(budget * _fits(best, budget), best.arena_bytes)
+    )
+    regions, bands = chosen
+    while (bands := bands // 2) > 1:
+        attempt = plan(in_bands(base, regions, bands))
+        if attempt.arena_bytes > allowed:
+            break
+        best = attempt
+    return best
+
+
+def _fits(schedule: Schedule, budget: int | None) -> bool:
+    return budget is not None and schedule.arena_bytes <= budget
+
+
+def _ever_more_regions(base: Schedule) -> Iterator[list[range]]:
+    """For each of a falling series of ceilings, the runs of steps that pass it.
+
+    The series does not depend on the budget, so the least arena that one search reports is reached by the next.
+    """
+    ceiling = float(base.lower_bound + 1)
+    for level in [*sorted(set(base.live_bytes), reverse=True)[1:], 0]:
+        if level > ceiling * _WORTH_TRYING:
+            continue
+        ceiling = level
+        edges = np.flatnonzero(np.diff([0, *(live > level for live in base.live_bytes), 0]))
+        regions = [range(start, stop) for start, stop in edges.reshape(-1, 2)]
+        regions = [region for region in regions if _finest(base, [region]) > 1]
+        if regions:
+            yield regions
+
+
+def _finest(base: Schedule, regions: list[range]) -> int:
+    layers = [base.steps[step].choice.layer for region in regions for step in region]
+    tallest = max((rows(x) for layer in layers for x in layer.outputs if layer.inputs), default=1)
+    return min(tallest, _MOST_BANDS, _MOST_BANDED_STEPS // len(layers))

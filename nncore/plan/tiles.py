@@ -1,0 +1,101 @@
+"""One node, cut down to a box of its result. All of it follows from the op's access map."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nncore.ir import Node, Value
+from nncore.ir.access import Box
+from nncore.ops import (
+    Builder,
+    Concat,
+    Conv,
+    Cumulate,
+    Gather,
+    Map,
+    MatMul,
+    Op,
+    Pad,
+    Pick,
+    Pool,
+    Reduce,
+    Reshape,
+    Scatter,
+    Sort,
+    View,
+    Window,
+    constant_of,
+)
+
+
+class Tile(NamedTuple):
+    """`op`, on these boxes of the operands, gives the box of the result."""
+
+    op: Op
+    boxes: list[Box]
+
+
+def whole(value: Value) -> Box:
+    return tuple((0, size) for size in value.type.fixed)
+
+
+def sizes(box: Box) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in box)
+
+
+def cut(b: Builder, x: Value, box: Box) -> Value:
+    """A box of a value. Of a constant, it is a constant."""
+    array = constant_of(x)
+    if array is not None and box != whole(x):
+        return b.constant(array[tuple(slice(*span) for span in box)])
+    return b.view(x, [Pick(axis, stop - start, start) for axis, (start, stop) in enumerate(box)])
+
+
+def tile_of(node: Node, box: Box) -> Tile | None:
+    """None if the op cannot compute that box, which is not empty, and no more."""
+    op = node.op
+    access = op.access(*node.input_types) if len(node.outputs) == 1 else None
+    if access is None or not node.inputs:
+        return None
+    reached = access.boxes(node.input_types, box)
+    boxes = [
+        tuple((_clip(start, size), _clip(stop, size)) for (start, stop), size in zip(each, x.type.fixed, strict=True))
+        for each, x in zip(reached, node.inputs, strict=True)
+    ]
+    before = [min(stop, 0) - min(start, 0) for start, stop in reached[0]]
+    after = [a - b - pad for a, b, pad in zip(sizes(reached[0]), sizes(boxes[0]), before, strict=True)]
+    match op:
+        case Conv():
+            groups = sizes(boxes[0])[-1] // max(node.inputs[1].type.fixed[-1], 1)
+            op = replace(op, windows=_padded(op.windows, before[1:-1], after[1:-1]), groups=groups)
+            if boxes[1][0] != box[-1]:
+                return None
+        case Pool():
+            op = replace(op, windows=_padded(op.windows, before, after))
+        case Pad():
+            op = replace(op, widths=tuple(zip(before, after, strict=True)))
+        case View():
+            picks = zip(op.picks, sizes(box), strict=True)
+            op = View(tuple(Pick(p.source, n, max(-p.step, 0) * (n - 1), p.step) for p, n in picks))
+        case Reshape() if math.prod(sizes(boxes[0])) == math.prod(sizes(box)):
+            op = Reshape(sizes(box))
+        case Cumulate() if box[op.axis][0] == 0:
+            pass
+        case Sort() | Scatter() if box[op.axis] == whole(node.output)[op.axis]:
+            pass
+        case Map() | MatMul() | Reduce() | Concat() | Gather():
+            pass
+        case _:
+            return None
+    return Tile(op, boxes)
+
+
+def _clip(place: int, size: int) -> int:
+    return min(max(place, 0), size)
+
+
+def _padded(windows: Sequence[Window], before: Sequence[int], after: Sequence[int]) -> tuple[Window, ...]:
+    return tuple(window._replace(before=a, after=b) for window, a, b in zip(windows, before, after, strict=True))
