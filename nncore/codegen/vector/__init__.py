@@ -1,0 +1,40 @@
+"""Kernels whose lanes are output channels, written once over the vocabulary of `Target.isa`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from nncore.codegen.vector import dense, maps, transpose, window
+from nncore.codegen.vector.writer import Unfit, Writer
+from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, View
+from nncore.target import Code, Context, Declined, Kernel, Layer
+from nncore.target.isa import SCALAR
+
+Generator = Callable[[Writer, Layer, Context], Code]
+
+
+def _kernel(name: str, ops: tuple[type[Op], ...], generator: Generator, one_lane: bool = False) -> Kernel:
+    """With `one_lane`, it stands in for vector code that cannot be had."""
+
+    def generate(layer: Layer, context: Context) -> Code | Declined:
+        isa = context.target.isa
+        if isa.lanes == 1 and not one_lane:
+            return Declined("there is one lane")
+        try:
+            return generator(Writer(SCALAR if one_lane and isa.lanes > 1 else isa), layer, context)
+        except Unfit as error:
+            return Declined(str(error))
+
+    return Kernel(f"{'scalar' if one_lane else 'vector'} {name}", ops, generate)
+
+
+KERNELS = (
+    _kernel("depthwise", (Conv,), window.depthwise),
+    _kernel("depthwise", (Conv,), window.depthwise, one_lane=True),
+    _kernel("dense", (Conv, MatMul), dense.generate),
+    _kernel("dense", (Conv, MatMul), dense.generate, one_lane=True),
+    _kernel("pool", (Pool, Reduce), window.pool),
+    _kernel("pool", (Pool,), window.pool, one_lane=True),
+    _kernel("map", (Map,), maps.generate),
+    _kernel("transpose", (View,), transpose.generate),
+)

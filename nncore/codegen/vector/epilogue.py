@@ -1,0 +1,286 @@
+"""Computes a layer's expression from totals that are still in registers, and stores the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncore.codegen.vector.index import Int, dense_strides, offset_of, round_up
+from nncore.codegen.vector.lanes import Span, lane_type
+from nncore.codegen.vector.lowering import Lowering
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
+from nncore.ir import Array, Value
+from nncore.ir.types import BOOL, F16, F32, I32, is_float, is_integer, limits
+from nncore.ops import Scalar, constant_of
+from nncore.target import Context, Layer
+
+_LONGEST_TABLE = 16384
+_MOST_UNROLLED = 60
+"""Operations in a whole tile, beyond which its rows become a loop."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that broadcasts to the output, which is seen as rows of columns."""
+
+    pointer: Pointer
+    shape: tuple[int, ...]
+    array: Array | None = None
+    span: Span | None = None
+
+    @staticmethod
+    def of(layer: Layer, slot: int, context: Context) -> Operand:
+        value = layer.inputs[slot]
+        pointer = Pointer(f"in{slot}", value.dtype)
+        return Operand(pointer, value.type.fixed or (1,), constant_of(value), span_of(value, context))
+
+    @property
+    def per_column(self) -> Array | None:
+        fits = self.array is not None and self.array.size == self.shape[-1] <= _LONGEST_TABLE
+        return self.array.ravel() if fits and self.array is not None else None
+
+
+def span_of(value: Value, context: Context) -> Span | None:
+    """The proven bounds of an integer."""
+    if not is_integer(value.dtype):
+        return None
+    low, high = context.ranges(value) or limits(value.dtype)
+    return int(np.min(low)), int(np.max(high))
+
+
+def in_place_leads(layer: Layer, slots: Sequence[int]) -> dict[int, int]:
+    """Among operands that are read element by element, those that the output may replace."""
+    result = layer.output.type
+    return {
+        slot: 0
+        for slot in slots
+        if layer.inputs[slot].type.size == result.size and layer.inputs[slot].dtype.itemsize == result.dtype.itemsize
+    }
+
+
+class Epilogue:
+    """`expression` reads `operands` by their keys, and perhaps `total`. Call `plan` before writing anything."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        expression: Scalar,
+        operands: Mapping[int, Operand],
+        shape: Sequence[int],
+        total: Scalar | None = None,
+    ) -> None:
+        self.writer, self.expression, self.operands, self.shape, self.total = writer, expression, operands, shape, total
+        self.out = Pointer("out", expression.dtype)
+        self.lowered: Scalar | None = None
+        self.obstacle = ""
+        """Why the expression is computed one element at a time."""
+        self._tables: dict[Scalar, Array] = {}
+
+    @staticmethod
+    def of(writer: Writer, layer: Layer, context: Context, columns: int) -> Epilogue:
+        """For the maps that follow a layer's first node. `columns` is the product of some last axes."""
+        shape = layer.output.type.fixed or (1,)
+        kept = max(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) == columns)
+        operands = {}
+        for slot in range(len(layer.node.inputs), len(layer.inputs)):
+            operand = Operand.of(layer, slot, context)
+            width = math.prod(operand.shape[kept:])
+            if width not in (1, columns):
+                raise Unfit("an operand broadcasts over some of the channels")
+            operands[slot] = Operand(operand.pointer, (*operand.shape[:kept], width), operand.array, operand.span)
+        return Epilogue(writer, layer.epilogue, operands, (*shape[:kept], columns), layer.total)
+
+    def take_bias(self) -> Array:
+        """Removes what is added to the total for each column, so that the sums can start from it."""
+        assert self.total is not None
+        bias = np.zeros(self.shape[-1], self.total.dtype)
+        while True:
+            readers = [part for part in self.expression.walk() if self.total in part.operands]
+            if len(readers) != 1 or readers[0].name != "add":
+                return bias
+            (added,), total = readers, self.total
+            term = self._column_values(added.operands[added.operands[0] is total])
+            if term is None:
+                return bias
+            bias = bias + term
+            self.expression = _replaced(self.expression, added, total)
+
+    def _column_values(self, part: Scalar) -> Array | None:
+        operand = self.operands.get(part.detail) if part.name == "argument" else None
+        return part.table if part.name == "literal" else operand.per_column if operand else None
+
+    def plan(self, span: Span | None = None, as_float: bool = False) -> None:
+        """`span` bounds an integer total, which arrives in float lanes if `as_float`."""
+        if self.writer.lanes == 1:
+            return
+        constants = {slot: x.per_column for slot, x in self.operands.items() if x.per_column is not None}
+        spans = {slot: x.span for slot, x in self.operands.items() if x.span}
+        if span and self.total:
+            spans[self.total.detail] = span
+        lowering = Lowering(self.writer.isa, constants, spans)
+        try:
+            if as_float and self.total:
+                lowering.held_as_float(self.total)
+            self.lowered = self._storable(lowering)
+            self._check_words(self.lowered)
+        except Unfit as error:
+            self.lowered, self.obstacle = None, str(error)
+        self._tables = lowering.tables
+
+    def _storable(self, lowering: Lowering) -> Scalar:
+        expression, dtype = self.expression, self.expression.dtype
+        if dtype == F16 and expression.name == "cast" and expression.operands[0].dtype == F32:
+            expression = expression.operands[0]
+        result = lowering.lower(expression.cast(I32) if dtype == BOOL else expression)
+        if dtype.kind in "iu" and dtype.itemsize < 4:  # the store saturates
+            low, high = limits(dtype)
+            if result.name == "min" and lowering.span(result.operands[1]) == (high, high):
+                result = result.operands[0]
+                return result.operands[0] if _raises_to(result, lowering, low) else result
+            if result.name == "min" and _raises_to(result.operands[0], lowering, low):
+                return Scalar("min", I32, (result.operands[0].operands[0], result.operands[1]))
+            return result.operands[0] if _raises_to(result, lowering, low) else result
+        return result
+
+    def _check_words(self, lowered: Scalar) -> None:
+        if not self.writer.isa.find("store", self._target(0, 0).type, lane_type(lowered)):
+            raise Unfit(f"{self.writer.isa.name} cannot store {self.out.dtype}")
+        for part in lowered.walk():
+            operand = self.operands.get(part.detail) if part.name == "argument" else None
+            if operand and not self.writer.can_load(_as_stored(operand.pointer).dtype, lane_type(part)):
+                raise Unfit(f"{self.writer.isa.name} cannot load {operand.pointer.dtype}")
+
+    @property
+    def cost(self) -> int:
+        """Operations for each vector."""
+        return 1 + sum(bool(part.operands) for part in (self.lowered or self.expression).walk())
+
+    def finish_tile(self, totals: Sequence[Sequence[Vector]], row: Int, rows: Int, column: Int, count: int) -> None:
+        """For the first `rows` rows of a tile, of `count` columns each."""
+        writer, width = self.writer, len(totals[0]) * self.writer.lanes
+        unrolled = self.cost * len(totals) * len(totals[0]) <= _MOST_UNROLLED and rows == len(totals)
+        if self.lowered is not None and (unrolled or len(totals) == 1):
+            shared = self.shared(column, count)
+            for index, vectors in enumerate(totals):
+                self.finish(vectors, row + index, column, count, shared)
+            return
+        buffer = writer.array(F32 if totals[0][0].type == "f32" else I32, len(totals) * width)
+        for index, vectors in enumerate(totals):
+            writer.store(buffer + index * width, vectors)
+        self.finish_rows(buffer, width, row, rows, column, count)
+
+    def finish_rows(self, totals: Pointer, stride: int, row: Int, rows: Int, column: Int, count: int) -> None:
+        """Likewise, for totals in memory."""
+        writer, shared = self.writer, self.shared(column, count)
+        with writer.loop("i", 0, rows) as index:
+            start = totals + index * stride
+            if self.lowered is None:
+                self._finish_elements(start, row + index, column, count)
+            else:
+                lane = "f32" if totals.dtype == F32 else "i32"
+                vectors = [writer.load(start + at, lane) for at in range(0, count, writer.lanes)]
+                self.finish(vectors, row + index, column, count, shared)
+
+    def shared(self, column: Int, count: int) -> list[dict[Scalar, Vector]]:
+        """Loads, for each vector of a row, the constants that all rows share."""
+        leaves = [part for part in self.lowered.walk() if not part.operands] if self.lowered else []
+        literals = {part: self.writer.splat(part.value, lane_type(part)) for part in leaves if part.name == "literal"}
+        return [
+            literals | {part: self._table(part, column + at) for part in leaves if part in self._tables}
+            for at in range(0, count, self.writer.lanes)
+        ]
+
+    def finish(
+        self,
+        totals: Sequence[Vector],
+        row: Int,
+        column: Int,
+        count: int,
+        shared: Sequence[Mapping[Scalar, Vector]] = (),
+    ) -> None:
+        """For `count` columns of one row."""
+        writer = self.writer
+        if self.lowered is None:
+            buffer = writer.array(F32 if totals[0].type == "f32" else I32, len(totals) * writer.lanes)
+            writer.store(buffer, totals)
+            self._finish_elements(buffer, row, column, count)
+            return
+        results, row = [], writer.integer("row", row)
+        for index, known in enumerate(shared or self.shared(column, count)):
+            at = index * writer.lanes
+            results.append(self.compute(totals[index : index + 1], row, column + at, count - at, known))
+        writer.store(self._target(row, column), results, count)
+
+    def compute(
+        self, total: Sequence[Vector], row: Int, column: Int, count: int, known: Mapping[Scalar, Vector]
+    ) -> Vector:
+        """One vector of results."""
+        assert self.lowered is not None
+        writer, values = self.writer, dict(known)
+        for part in self.lowered.walk():
+            if part in values:
+                continue
+            if part.name == "argument" and part.detail not in self.operands:
+                values[part] = total[0]
+            elif part.name == "argument":
+                operand = self.operands[part.detail]
+                values[part] = self._load(operand, self._place(operand, row, column), lane_type(part), count)
+            else:
+                operands: list[Vector | Pointer] = [values[operand] for operand in part.operands]
+                if part.name == "lookup":
+                    operands.insert(0, writer.table("lookup", part.table))
+                elif part.detail is not None:
+                    operands.append(count_of(part.detail))
+                values[part] = writer.word(part.name, *operands, result=lane_type(part))
+        return values[self.lowered]
+
+    def _table(self, part: Scalar, column: Int) -> Vector:
+        values = self._tables[part]
+        padded = np.pad(values, (0, round_up(len(values), self.writer.lanes) + self.writer.lanes - len(values)), "edge")
+        return self.writer.load(self.writer.table("channels", padded) + column, lane_type(part))
+
+    def _load(self, operand: Operand, source: Pointer, lane: str, count: int) -> Vector:
+        writer, source = self.writer, _as_stored(source)
+        if operand.shape[-1] == self.shape[-1]:
+            return writer.load(source, lane, count)
+        if writer.can_load(source.dtype, lane, "broadcast"):
+            return writer.load(source, lane, how="broadcast")
+        element = Scalar("argument", source.dtype, (), 0).cast(F32 if lane == "f32" else I32)
+        number = Vector(writer.scalar(element, {0: source.element}), "float" if lane == "f32" else "int")
+        return writer.word("splat", number, result=lane)
+
+    def _place(self, operand: Operand, row: Int, column: Int) -> Pointer:
+        *strides, step = dense_strides(operand.shape)
+        return operand.pointer + offset_of(row, self.shape[:-1], strides) + column * step
+
+    def _target(self, row: Int, column: Int) -> Pointer:
+        return _as_stored(self.out + row * self.shape[-1] + column)
+
+    def _finish_elements(self, totals: Pointer, row: Int, column: Int, count: int) -> None:
+        assert self.total is not None
+        writer = self.writer
+        with writer.loop("j", 0, count) as at:
+            arguments = {slot: self._place(x, row, column + at).element for slot, x in self.operands.items()}
+            total = Scalar("argument", totals.dtype, (), self.total.detail)
+            widened = total.cast(I32) if is_float(totals.dtype) and not is_float(self.total.dtype) else total
+            expression = _replaced(self.expression, self.total, widened.cast(self.total.dtype))
+            value = writer.scalar(expression, arguments | {total.detail: (totals + at).element})
+            writer.line(f"{(self.out + row * self.shape[-1] + column + at).element} = {value};")
+
+
+def _replaced(expression: Scalar, old: Scalar, new: Scalar) -> Scalar:
+    return expression.rewrite(lambda part: new if part is old else part)
+
+
+def _raises_to(part: Scalar, lowering: Lowering, low: int) -> bool:
+    return part.name == "max" and lowering.span(part.operands[1]) == (low, low)
+
+
+def _as_stored(pointer: Pointer) -> Pointer:
+    """A uint32 rides in an int32 lane."""
+    if pointer.dtype == np.uint32:
+        return Pointer(f"((int32_t *)(uintptr_t){pointer.base})", I32, pointer.offset)
+    return pointer

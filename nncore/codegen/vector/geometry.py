@@ -1,0 +1,105 @@
+"""Convolutions, matrix products and pools, all as windows that slide over pixels of channels."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nncore.codegen.vector.index import Int
+from nncore.ops import Window
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A window with fixed sizes, on an axis of `length`."""
+
+    length: int
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    positions: int = 0
+
+    @staticmethod
+    def of(length: int, window: Window = Window()) -> Axis:  # noqa: B008
+        size, stride, dilation, before, positions = map(operator.index, (*window[:4], window.positions(length)))
+        return Axis(length, size, stride, dilation, before, positions)
+
+    def span(self, positions: int) -> int:
+        """The elements that so many neighbouring windows cover."""
+        return (positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> bool:
+        return self.before > 0 or self.span(self.positions) - self.before > self.length
+
+    @property
+    def passes_through(self) -> bool:
+        return (
+            self.size == 1
+            and self.positions == self.length
+            and (self.stride == 1 or self.length == 1)
+            and not self.padded
+        )
+
+    def element(self, position: Int, tap: Int) -> Int:
+        return position * self.stride + tap * self.dilation - self.before
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """`images` of one or more axes, with `channels` at each pixel."""
+
+    images: int
+    axes: tuple[Axis, ...]
+    channels: int
+
+    @staticmethod
+    def of(images: int, axes: Sequence[Axis], channels: int) -> Geometry:
+        """Without the axes that make no difference."""
+        axes = [axis for axis in axes if not (axis.passes_through and axis.length == 1)]
+        if all(axis.passes_through for axis in axes):
+            return Geometry(1, (Axis.of(images * math.prod(axis.length for axis in axes)),), channels)
+        return Geometry(images, tuple(axes), channels)
+
+    @cached_property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(axis.positions for axis in self.axes)
+
+    @property
+    def pixels(self) -> int:
+        """Of one output image."""
+        return math.prod(self.positions)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def padded(self) -> bool:
+        return any(axis.padded for axis in self.axes)
+
+    @property
+    def image_size(self) -> int:
+        return math.prod(axis.length for axis in self.axes) * self.channels
+
+    @property
+    def strides(self) -> list[int]:
+        return strides_of([axis.length for axis in self.axes], self.channels)
+
+
+def strides_of(lengths: Sequence[int], channels: int) -> list[int]:
+    return [math.prod(lengths[axis + 1 :]) * channels for axis in range(len(lengths))]
+
+
+def coordinates(position: Int, sizes: Sequence[int]) -> list[Int]:
+    """Of element number `position`, in row-major order."""
+    places = [position // stride for stride in strides_of(sizes, 1)]
+    return [place % size if axis else place for axis, (place, size) in enumerate(zip(places, sizes, strict=True))]
+
+
+def inside(element: Int, length: int) -> str:
+    return f"(unsigned)({element}) < {length}u"

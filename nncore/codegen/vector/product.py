@@ -1,0 +1,142 @@
+"""Chooses the dot product for a layer, and the form of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncore.codegen.vector.index import round_up
+from nncore.codegen.vector.lanes import Span, within
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
+from nncore.ir import Array, DType
+from nncore.ir.types import F32, I8, I16, U8, is_float, limits
+from nncore.target.isa import Instruction
+from nncore.target.words import Lane
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One side of a sum of products, as the layer has it."""
+
+    dtype: DType
+    zero: int
+    span: Span | None
+    """None for floats."""
+    array: Array | None = None
+
+    def centred(self) -> Array:
+        """The constant less its zero point, in a type that holds it."""
+        assert self.array is not None
+        if is_float(self.dtype):
+            return self.array.astype(F32, copy=False)
+        return self.array.astype(I16 if self.dtype.itemsize == 1 and abs(self.zero) < 2**14 else np.int64) - self.zero
+
+    @property
+    def centred_span(self) -> Span:
+        assert self.span is not None
+        return self.span[0] - self.zero, self.span[1] - self.zero
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a factor reaches the dot product: stored as `dtype` with `offset` added, then loaded as `lane`."""
+
+    lane: str
+    dtype: DType
+    offset: int = 0
+    subtracted: int = 0
+    """After each load."""
+
+    def load(self, writer: Writer, source: Pointer, how: str = "load", count: int | None = None) -> Vector:
+        value = writer.load(source, self.lane, count, how)
+        return writer.word("sub", value, writer.splat(self.subtracted, self.lane)) if self.subtracted else value
+
+
+@dataclass(frozen=True)
+class Product:
+    dot: Instruction
+    x: Form
+    w: Form
+
+    @property
+    def lane(self) -> str:
+        return self.dot.operands[0]
+
+    @property
+    def depth(self) -> int:
+        """The products that each lane adds at a time."""
+        return Lane.of(self.w.lane).members
+
+    def pack(self, weights: Array, lanes: int, vectors: int) -> Array:
+        """Lays `[..., columns, runs, run]` out in the order of reading: panels of `vectors`, and a narrower last one."""
+        *outer, columns, runs, run = weights.shape
+        padded = np.zeros((*outer, round_up(columns, lanes), runs, round_up(run, self.depth)), self.w.dtype)
+        padded[..., :columns, :, :run] = weights
+        count = int(np.prod(outer))
+        grouped = padded.reshape(count, -1, lanes, runs * padded.shape[-1] // self.depth, self.depth)
+        order = (0, 3, 1, 4, 2) if Lane.of(self.w.lane).planar else (0, 3, 1, 2, 4)
+        panels = [grouped[:, at : at + vectors].transpose(order) for at in range(0, grouped.shape[1], vectors)]
+        return np.concatenate([panel.reshape(count, -1) for panel in panels], axis=1).ravel()
+
+    def __str__(self) -> str:
+        return f"{self.x.lane} by {self.w.lane}" + f" from {self.w.dtype}" * (
+            self.w.dtype != Lane.of(self.w.lane).dtype
+        )
+
+
+def products(writer: Writer, x: Factor, w: Factor, accumulator: DType, small_weights: bool) -> Iterator[Product]:
+    """Every exact way to multiply, fastest first. `small_weights` puts their size before the cost of widening them."""
+    if accumulator != F32 and (accumulator.kind != "i" or accumulator.itemsize < 4 or None in (x.span, w.span)):
+        raise Unfit(f"there is no dot product into {accumulator}")
+    lane = "f32" if accumulator == F32 else "i32"
+    dots = [word for word in writer.isa if word.name == "dot" and word.operands[0] == lane]
+    for dot in sorted(
+        dots, key=lambda dot: (-Lane.of(dot.operands[2]).members, Lane.of(dot.operands[2]).dtype.itemsize)
+    ):
+        left = _left_form(writer, dot.operands[1], x, folds_zero=w.array is not None and lane == "i32")
+        right = weight_form(writer, dot.operands[2], w, small_weights)
+        if left and right:
+            yield Product(dot, left, right)
+
+
+def _holds(dtype: DType, span: Span | None, offset: int) -> bool:
+    if dtype == F32:
+        return True
+    return span is not None and within((span[0] + offset, span[1] + offset), limits(dtype))
+
+
+def _left_form(writer: Writer, lane: str, x: Factor, folds_zero: bool) -> Form | None:
+    """With `folds_zero`, the zero point may stay in, since the sums can start from its correction."""
+    dtype = Lane.of(lane).dtype
+    span = x.span and (min(x.span[0], x.zero), max(x.span[1], x.zero))
+    if writer.can_load(x.dtype, lane, "broadcast") and _holds(dtype, span, 0) and _holds(x.dtype, span or (0, 0), 0):
+        if folds_zero or not x.zero:
+            return Form(lane, x.dtype)
+        if lane in ("i32", "f32"):
+            return Form(lane, x.dtype, subtracted=x.zero)
+    if writer.can_load(dtype, lane, "broadcast"):
+        for offset in (0, 128, -128, -x.zero) if folds_zero else (-x.zero,):
+            if _holds(dtype, span, offset):
+                return Form(lane, dtype, offset)
+    return None
+
+
+def weight_form(writer: Writer, lane: str, w: Factor, small: bool) -> Form | None:
+    dtype = Lane.of(lane).dtype
+    if not _holds(dtype, w.span, -w.zero):
+        return None
+    plain = lane in ("i32", "f32")
+    as_it_is = Form(lane, w.dtype, subtracted=w.zero) if plain and writer.can_load(w.dtype, lane) else None
+    widened = Form(lane, dtype, -w.zero) if writer.can_load(dtype, lane) else None
+    if w.array is None:
+        return as_it_is or widened
+    if small:
+        for narrow in (I8, U8, I16):
+            if narrow.itemsize > w.dtype.itemsize and as_it_is:
+                break
+            if _holds(narrow, w.span, -w.zero) and writer.can_load(narrow, lane):
+                return Form(lane, narrow, -w.zero)
+        return as_it_is or widened
+    return widened

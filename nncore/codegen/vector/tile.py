@@ -1,0 +1,90 @@
+"""The innermost loop of a sum of products: a tile of rows by vectors of columns, held in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nncore.codegen.vector.index import ceil_div
+from nncore.codegen.vector.product import Product
+from nncore.codegen.vector.writer import Pointer, Vector, Writer
+from nncore.target.isa import Isa
+
+_LATENCY = 8
+"""Dot products that must be under way to keep a core busy."""
+_MOST_POINTERS = 8
+_MOST_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    holds_weights: bool
+    """One step's weights stay in registers while the rows pass by; otherwise the reverse."""
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors}"
+
+
+def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, steps: int) -> Tile:
+    """The cheapest tile that the registers hold. Rows lie at even distances only within each `line` of them."""
+    total, left, right = (isa.spans.get(name, 1) for name in product.dot.operands)
+    budget = isa.registers - product.dot.temporaries
+    vectors = ceil_div(columns, isa.lanes)
+
+    def panel_cost(height: int, width: int) -> float:
+        loads = height + width
+        step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + loads / 4 + 0.5
+        setup = 8 + 2 * height * width + (4 * height if line % height else 0)
+        return step * steps + setup if width else 0
+
+    def cost(tile: Tile) -> float:
+        full, rest = divmod(vectors, tile.vectors)
+        panels = full * panel_cost(tile.rows, tile.vectors) + panel_cost(tile.rows, rest)
+        return ceil_div(rows, tile.rows) * panels * (1.01 if rest else 1)  # a last panel of its own is more code
+
+    tiles = [
+        Tile(height, width, holds)
+        for height in range(1, min(rows, isa.registers) + 1)
+        for width in range(1, min(vectors, _MOST_VECTORS) + 1)
+        for holds in (True, False)
+        if height * width * total + (width * right + left if holds else height * left + right) <= budget
+        if height <= _MOST_POINTERS or line % height == 0
+    ]
+    return min(tiles, key=cost)
+
+
+def start_sums(writer: Writer, starts: Sequence[Vector], rows: int) -> list[list[Vector]]:
+    return [[writer.variable(start, "sum") for start in starts] for _ in range(rows)]
+
+
+def add_products(
+    writer: Writer,
+    product: Product,
+    tile: Tile,
+    sums: Sequence[Sequence[Vector]],
+    rows: Sequence[Pointer],
+    weights: Sequence[Pointer],
+    columns: int | None = None,
+) -> None:
+    """One step along the depth. With `columns`, no more weights than that may be read."""
+
+    def left(row: int) -> Vector:
+        return product.x.load(writer, rows[row], "broadcast")
+
+    def right(vector: int) -> Vector:
+        return product.w.load(writer, weights[vector], count=columns and columns - vector * writer.lanes)
+
+    if tile.holds_weights:
+        held = [right(vector) for vector in range(len(weights))]
+        for row, totals in enumerate(sums):
+            x = left(row)
+            for total, w in zip(totals, held, strict=True):
+                writer.update(total, "dot", x, w)
+    else:
+        held = [left(row) for row in range(len(rows))]
+        for vector in range(len(weights)):
+            w = right(vector)
+            for totals, x in zip(sums, held, strict=True):
+                writer.update(totals[vector], "dot", x, w)

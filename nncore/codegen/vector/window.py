@@ -1,0 +1,262 @@
+"""Depthwise convolutions, pools and reductions over outer axes: each lane is a channel, and slides its own window.
+
+A tile is some neighbouring pixels of one line, so each input is loaded once for all the windows that share it.
+Tiles at the ends of a line are written out apart, and need no tests.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from nncore.codegen.overlap import row_major_lead
+from nncore.codegen.vector.epilogue import Epilogue, in_place_leads, span_of
+from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, inside
+from nncore.codegen.vector.index import Int, ceil_div, smaller
+from nncore.codegen.vector.lanes import INT32, Span, within
+from nncore.codegen.vector.problem import Problem
+from nncore.codegen.vector.product import Form, weight_form
+from nncore.codegen.vector.tile import start_sums
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
+from nncore.ir import Array, DType
+from nncore.ir.types import F32, I32, I64, is_integer, limits
+from nncore.ops import Conv, Pool, Window
+from nncore.ops.reductions import neutral
+from nncore.target import Code, Context, Layer
+
+_EXACT_IN_FLOAT = -(2**24), 2**24
+_MOST_KINDS = 4
+"""Of tiles in a line, each of which is code of its own."""
+_LEAST_SHARED_WORK = 60_000
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """What is combined over the windows, and how."""
+
+    how: str
+    x: Form
+    starts: Array
+    weights: Array | None = None
+    """`[channels, taps]`, as they are stored."""
+    w: Form | None = None
+    padding: int = 0
+    """What padding reads as. If 0, it is skipped."""
+
+
+def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
+    op: Conv = layer.op
+    if op.groups == 1 or layer.inputs[1].shape[0] != op.groups or layer.inputs[1].shape[-1] != 1:
+        raise Unfit("it is not depthwise")
+    problem = Problem.of(layer, context)
+    if problem.w.array is None or op.accumulator not in (F32, I32, I64):
+        raise Unfit("the weights are not constant, or the sums are not of 32 bits")
+    epilogue = Epilogue.of(writer, layer, context, problem.outputs)
+    starts, lane, x = epilogue.take_bias(), "f32", problem.x
+    small = context.target.frugal or context.goal == "flash"
+    keeps_zero = not small and op.accumulator != F32
+    if op.accumulator == F32:
+        epilogue.plan()
+    else:
+        span = problem.sum_span(starts)
+        if op.accumulator == I64 and not within(span, INT32):
+            raise Unfit("the sums need 64 bits")
+        slack = abs(x.zero) * 2 * int(np.abs(problem.matrix).sum(1).max())
+        exact = within((span[0] - slack, span[1] + slack), _EXACT_IN_FLOAT)
+        # Floats multiply and add in one instruction, and these sums are exact in them.
+        lane = "f32" if exact and writer.lanes > 1 and writer.isa.find("dot", "f32", "f32", "f32") else "i32"
+        epilogue.plan(span if within(span, INT32) else None, as_float=lane == "f32")
+        starts = starts + problem.zero_correction(x.zero * keeps_zero)
+    w = weight_form(writer, lane, problem.w, small)
+    if w is None or not writer.can_load(x.dtype, lane):
+        raise Unfit(f"{writer.isa.name} cannot load {x.dtype} and {problem.w.dtype}")
+    stored = problem.as_matrix(problem.w.array) if w.dtype == problem.w.dtype and not w.offset else problem.matrix
+    left = Form(lane, x.dtype, subtracted=0 if keeps_zero else x.zero)
+    sums = _Sums("dot", left, starts, stored.astype(w.dtype), w, x.zero * keeps_zero)
+    return _Slider(writer, layer, context, problem.geometry, sums, epilogue).write()
+
+
+def pool(writer: Writer, layer: Layer, context: Context) -> Code:
+    op, x = layer.op, layer.inputs[0]
+    shape = x.type.fixed
+    if isinstance(op, Pool):
+        windows: Sequence[Window] = op.windows
+    else:
+        windows = [Window(size if axis in op.axes else 1) for axis, size in enumerate(shape)]
+    axes = [Axis.of(size, window) for size, window in zip(shape, windows, strict=True)]
+    sliding = [number for number, axis in enumerate(axes) if not axis.passes_through] or [0]
+    first, end = sliding[0], sliding[-1] + 1
+    geometry = Geometry.of(math.prod(shape[:first]), axes[first:end], math.prod(shape[end:]))
+    lane = "f32" if op.dtype == F32 else "i32"
+    span = _pool_span(op.how, span_of(x, context), x.dtype, geometry)
+    if op.dtype != F32 and not (
+        is_integer(op.dtype) and span and within(span, limits(op.dtype)) and within(span, INT32)
+    ):
+        raise Unfit(f"a lane cannot combine {x.dtype} into {op.dtype}")
+    if not writer.can_load(x.dtype, lane) or (op.dtype != x.dtype and op.how != "add"):
+        raise Unfit(f"{writer.isa.name} cannot load {x.dtype} as {op.dtype}")
+    epilogue = Epilogue.of(writer, layer, context, geometry.channels)
+    epilogue.plan(span if lane == "i32" else None)
+    sums = _Sums(op.how, Form(lane, x.dtype), np.array([neutral(op.how, x.dtype)]))
+    return _Slider(writer, layer, context, geometry, sums, epilogue).write()
+
+
+def _pool_span(how: str, span: Span | None, dtype: DType, geometry: Geometry) -> Span | None:
+    if span is None or how == "mul":
+        return None
+    if how == "add":
+        return min(span[0], 0) * geometry.taps, max(span[1], 0) * geometry.taps
+    return limits(dtype) if geometry.padded else span
+
+
+class _Slider:
+    def __init__(
+        self, writer: Writer, layer: Layer, context: Context, geometry: Geometry, sums: _Sums, epilogue: Epilogue
+    ) -> None:
+        if geometry.channels < writer.lanes:
+            raise Unfit("there are fewer channels than lanes")
+        self.writer, self.layer, self.context, self.sums, self.epilogue = writer, layer, context, sums, epilogue
+        self.geometry = geometry
+        self.pixels, self.vectors = self._choose_tile()
+        if not self.pixels:  # every tap is a loop
+            self.geometry = Geometry(geometry.images, (*geometry.axes, Axis.of(1)), geometry.channels)
+            self.pixels = 1
+        self.along = self.geometry.axes[-1]
+        self.width = self.vectors * writer.lanes
+        self.row_weights = self.along.size + bool(sums.padding)
+
+    def _choose_tile(self) -> tuple[int, int]:
+        isa, along = self.writer.isa, self.geometry.axes[-1]
+        available = self.geometry.channels // isa.lanes
+        room = isa.registers - 1 - (along.size if self.sums.weights is not None else 0)
+        if room >= 6 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
+            vectors = 2 if available > 1 and isa.lanes > 1 else 1
+            pixels = ceil_div(
+                along.positions, ceil_div(along.positions, min(room // vectors, 8 if isa.lanes > 1 else 4))
+            )
+            if len(_kinds(along, pixels)) <= _MOST_KINDS:
+                wider = vectors * 2
+                return pixels, wider if pixels * wider <= room and available % wider == 0 else vectors
+        most = min(available, isa.registers // 2, 8)
+        return 0, min(range(1, most + 1), key=lambda n: ceil_div(self.geometry.channels, n * isa.lanes) * (n + 2))
+
+    def write(self) -> Code:
+        writer, geometry, layer = self.writer, self.geometry, self.layer
+        sizes = [geometry.images, *geometry.positions[:-1]]
+        work = geometry.images * geometry.pixels * geometry.taps * geometry.channels
+        split = self.context.threaded and math.prod(sizes) > 1 and work >= _LEAST_SHARED_WORK
+        blocks = ceil_div(geometry.channels, self.width)
+        weights = self._packed_weights(blocks)
+        with writer.loop("line", *writer.share(math.prod(sizes), split)) as line:
+            image, *place = (writer.integer("at", at) for at in coordinates(line, sizes))
+            x = Pointer("in0", self.sums.x.dtype) + (image * geometry.image_size if geometry.images > 1 else 0)
+            for start, stop, pixels in _kinds(self.along, self.pixels):
+                with (
+                    writer.block(),
+                    writer.loop("pixel", start, stop, pixels) as pixel,
+                    writer.loop("b", 0, blocks) as block,
+                ):
+                    channel = block * self.width
+                    if geometry.channels % self.width:  # the last block overlaps the one before
+                        channel = writer.integer("channel", smaller(channel, geometry.channels - self.width))
+                    own = weights and weights + block * (
+                        self.width * self.row_weights * geometry.taps // self.along.size
+                    )
+                    totals = self._write_tile(x + channel, own, place, (start, pixel, pixels), channel)
+                    self.epilogue.finish_tile(totals, line * self.along.positions + pixel, pixels, channel, self.width)
+        slots = range(len(layer.node.inputs), len(layer.inputs))
+        leads = in_place_leads(layer, slots) if geometry.channels % self.width == 0 else {}
+        if self.context.target.frugal and not split:
+            run = self.pixels * ceil_div(geometry.channels, (layer.output.type.fixed or (1,))[-1])
+            leads[0] = row_major_lead(layer, 0, run)
+        variant = f"{self.pixels}x{self.vectors}, {self.sums.x.lane}" + ", one lane" * (writer.lanes == 1)
+        return writer.code(lead=leads, splits=split, variant=variant)
+
+    def _packed_weights(self, blocks: int) -> Pointer | None:
+        """`[block, row of taps, tap, channel]`. If padding counts, what a whole row of it adds follows each row."""
+        sums, channels = self.sums, self.geometry.channels
+        if sums.weights is None:
+            return None
+        rows = sums.weights.reshape(channels, -1, self.along.size)
+        if sums.padding:
+            rows = np.concatenate([rows, (rows.sum(2, keepdims=True) * sums.padding).astype(rows.dtype)], axis=2)
+        chosen = np.minimum(np.arange(blocks) * self.width, channels - self.width)[:, None] + np.arange(self.width)
+        return self.writer.constant("weights", rows[chosen].transpose(0, 2, 3, 1).ravel())
+
+    def _starts(self, channel: Int) -> list[Vector]:
+        writer, starts, lane = self.writer, self.sums.starts, self.sums.x.lane
+        if (starts == starts[0]).all():
+            return [writer.splat(starts.astype(F32 if lane == "f32" else I32)[0], lane)] * self.vectors
+        table = writer.constant("bias", starts.astype(F32 if lane == "f32" else I32)) + channel
+        return [writer.load(table + at, lane) for at in range(0, self.width, writer.lanes)]
+
+    def _write_tile(
+        self, x: Pointer, weights: Pointer | None, place: Sequence[Int], tile: tuple[int, Int, int], channel: Int
+    ) -> list[list[Vector]]:
+        writer, geometry, (model, pixel, pixels) = self.writer, self.geometry, tile
+        totals = start_sums(writer, self._starts(channel), pixels)
+        with ExitStack() as loops:
+            number: Int = 0
+            tests = []
+            for level, (axis, at) in enumerate(zip(geometry.axes[:-1], place, strict=True)):
+                tap = loops.enter_context(writer.loop(f"tap{level}", 0, axis.size))
+                tests += [inside(axis.element(at, tap), axis.length)] * axis.padded
+                x, number = x + axis.element(at, tap) * geometry.strides[level], number * axis.size + tap
+            weights = weights and writer.pointer("w", weights + number * (self.row_weights * self.width))
+            if tests:
+                loops.enter_context(row := ExitStack())
+                row.enter_context(writer.block(f"if ({' && '.join(tests)})"))
+            first = min(max(self.along.element(model, 0), 0), self.along.length - 1)
+            x = writer.pointer("x", x + ((pixel - model) * self.along.stride + first) * geometry.channels)
+            for vector, at in enumerate(range(0, self.width, writer.lanes)):
+                column = [row_of_totals[vector] for row_of_totals in totals]
+                self._write_row(x + (at - first * geometry.channels), weights and weights + at, model, column)
+            if tests and weights and self.sums.padding:
+                row.close()
+                with writer.block("else"):
+                    self._add_padding(weights + self.along.size * self.width, totals)
+        return totals
+
+    def _write_row(self, x: Pointer, weights: Pointer | None, first: int, totals: Sequence[Vector]) -> None:
+        """One row of taps, for one vector of the pixels from `first` on."""
+        writer, sums, along = self.writer, self.sums, self.along
+        taps = [
+            [sums.w.load(writer, weights + n * self.width)] if weights and sums.w else [] for n in range(along.size)
+        ]
+        uses = sorted((along.element(first + i, tap), i, tap) for i in range(len(totals)) for tap in range(along.size))
+        for element, group in itertools.groupby(uses, key=lambda use: use[0]):
+            if 0 <= element < along.length:
+                value = sums.x.load(writer, x + element * self.geometry.channels)
+            elif sums.padding:
+                value = writer.splat(sums.padding, sums.x.lane)
+            else:
+                continue
+            for _, pixel, tap in group:
+                writer.update(totals[pixel], sums.how, value, *taps[tap])
+
+    def _add_padding(self, addends: Pointer, totals: Sequence[Sequence[Vector]]) -> None:
+        for vector in range(self.vectors):
+            addend = self.writer.load(addends + vector * self.writer.lanes, self.sums.x.lane)
+            for row in totals:
+                self.writer.update(row[vector], "add", addend)
+
+
+def _kinds(along: Axis, pixels: int) -> list[tuple[int, int, int]]:
+    """Cuts a line into (start, stop, pixels): a run of whole tiles that touch no padding, and single tiles round it."""
+    kinds: list[tuple[int, int, int]] = []
+    clear_before = False
+    for start in range(0, along.positions, pixels):
+        count = min(pixels, along.positions - start)
+        low = along.element(start, 0)
+        clear = count == pixels and low >= 0 and low + along.span(count) <= along.length
+        if clear and clear_before:
+            kinds[-1] = kinds[-1][0], start + count, count
+        else:
+            kinds.append((start, start + count, count))
+        clear_before = clear
+    return kinds

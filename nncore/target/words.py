@@ -1,0 +1,92 @@
+"""The words that kernel generators write in, each with its meaning in numpy.
+
+A vector has `Isa.lanes` lanes. These are the types of operands and results:
+
+| type | holds |
+|---|---|
+| `i32`, `f32` | a number in each lane |
+| `mask` | a truth in each lane |
+| `i16`, `i16x2`, `i8x4`, `u8x4`, ... | in each lane, that many narrow integers; arrays are `[lanes, count]` |
+| the same with `p` | planar: in memory the first member of every lane comes first, then the second |
+| the same with `s`, and `f32s` | shared: one group for all lanes, as when an instruction takes a scalar |
+| `i8*`, `f16*`, ... | a pointer, aligned for one element |
+| `int`, `float` | a C number. The count of a shift, a `load_first` or a `store_first` is a literal |
+
+Integers wrap. A word that takes a pointer means what happens to the elements on their way in or out.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncore.ir import Array, DType
+from nncore.ir.types import F32, F64, I32, I64
+from nncore.ops.scalar_table import OPERATIONS
+
+
+class Lane(NamedTuple):
+    """What a type's name says."""
+
+    dtype: DType
+    members: int
+    planar: bool
+    shared: bool
+
+    @staticmethod
+    def of(name: str) -> Lane:
+        found = re.fullmatch(r"([iuf])(8|16|32|64)(?:x(\d+))?([ps*]?)", name)
+        if not found:
+            raise ValueError(f"{name!r} is not the name of a type that holds numbers")
+        kind, bits, members, suffix = found.groups()
+        return Lane(np.dtype(f"{kind}{int(bits) // 8}"), int(members or 1), suffix == "p", suffix == "s")
+
+
+def type_name(dtype: DType) -> str:
+    """`i8` for int8, and so on. A type that no word takes keeps numpy's name."""
+    return f"{dtype.kind}{8 * dtype.itemsize}" if dtype.kind in "iuf" and dtype.isbuiltin == 1 else dtype.name
+
+
+def _dot(total: Array, x: Array, w: Array) -> Array:
+    wide = F64 if total.dtype == F32 else I64
+    return total + (x.astype(wide) * w.astype(wide)).reshape(len(total), -1).sum(1)
+
+
+def _product(a: Array, b: Array) -> Array:
+    return a.astype(I64) * b.astype(I64)
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+_AS_FOR_SCALARS = "add sub mul div neg abs min max sqrt floor ceil trunc round_even eq lt le and or xor not shl shr"
+
+MEANINGS: dict[str, Callable[..., Any]] = {
+    **{name: OPERATIONS[name].meaning for name in _AS_FOR_SCALARS.split()},
+    "load": _same,  # (pointer), converting to the result's type
+    "load_first": _same,  # (pointer, count): fewer elements than lanes; the other lanes get zeros
+    "broadcast": _same,  # (pointer): one lane's worth of elements, for every lane
+    "splat": _same,  # (number)
+    "store": lambda *vectors: np.concatenate(vectors),  # (pointer, one vector or more), saturating integers
+    "store_first": _same,  # (pointer, vector, count)
+    "transpose": np.transpose,  # (target, its row stride, source, its row stride): lanes x lanes elements
+    "prefetch": lambda: None,  # (pointer), which may point anywhere
+    "lookup": lambda table, index: table[index],  # (pointer, index)
+    "dot": _dot,  # (total, x, w). With floats, the product may be rounded or not
+    "fma": lambda a, b, c: a.astype(F64) * b + c,  # rounds once
+    "high": lambda a, b: _product(a, b) >> 32,
+    "rounding_high": lambda a, b: (_product(a, b) + 2**30) >> 31,  # b is not negative
+    "shr_unsigned": lambda x, count: x.view(np.uint32) >> np.uint32(count),  # all shifts count from 0 to 31
+    "at_least": np.maximum,  # (x, bound): `max` for a bound that is not NaN
+    "at_most": np.minimum,
+    "select": np.where,
+    "to_float": lambda x: x.astype(F32),
+    "truncate": np.trunc,  # of a float that fits an int32
+    "nearest": np.rint,  # likewise, half to even
+    "bitcast": lambda x: x.view(I32 if x.dtype == F32 else F32),
+    "add_lanes": lambda x: np.full(len(x), x.astype(F64).sum()),  # in any order
+}
