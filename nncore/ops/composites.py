@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from nncore.ir import Dim, Value
+import numpy as np
+
+from nncore.ir import Array, Dim, Value
 from nncore.ir.dims import ceil_div, maximum, product
 from nncore.ir.types import arithmetic_type
 from nncore.ops.builder import Builder, axis_of
@@ -54,16 +56,23 @@ def normalize(b: Builder, x: Value, axes: Sequence[int], epsilon: float, centre:
 
 
 def conv_transpose(
-    b: Builder, x: Value, w: Value, windows: Sequence[Window], groups: int = 1, **arithmetic: object
+    b: Builder,
+    x: Value,
+    w: Value,
+    windows: Sequence[Window],
+    groups: int = 1,
+    finish: Callable[[Value, Array], Value] | None = None,
+    **arithmetic: object,
 ) -> Value:
     """The transpose of a convolution, with `Conv`'s layouts, and `arithmetic` as for `Builder.conv`.
 
     Tap t of input i lands at `i * stride + t * dilation`. Each window's `before` and `after` crop that result, or
     extend it with zeros if negative. It runs as one plain convolution with an output channel for every phase of the
     strides, followed by interleaving, so no zero is multiplied for the strides' sake.
+    `finish(sums, channels)` ends that convolution; `channels` gives the real channel for each one of `sums`.
     """
     w_zero, channels, rank = arithmetic.get("w_zero", 0), w.shape[0], len(windows)
-    plain = []
+    plain, crops = [], []
     for axis, window in enumerate(windows, 1):
         taps = ceil_div(window.reach, window.stride)
         w = _padded_after(b, b.unsqueeze(w, axis + 1), axis + 1, window.dilation, w_zero)
@@ -73,23 +82,25 @@ def conv_transpose(
         w = b.reshape(w, [*w.shape[:axis], taps, window.stride, *w.shape[axis + 1 :]])
         w = b.move_axis(b.flip(w, axis), axis + 1, 1)
         w = b.reshape(w, [w.shape[0] * window.stride, *w.shape[2:]])
-        plain.append(Window(taps, before=taps - 1, after=taps - 1))
+        size = (x.shape[axis] - 1) * window.stride + window.reach - window.before - window.after
+        first, last = window.before // window.stride, (window.before + size - 1) // window.stride
+        plain.append(Window(taps, before=maximum(taps - 1 - first, 0), after=maximum(last + 1 - x.shape[axis], 0)))
+        crops.append((window.before - (taps - 1 - plain[-1].before) * window.stride, size))
     strides = [window.stride for window in windows]
     # Within each group, put the phases first: then interleaving moves whole runs of channels.
     per_group = channels // groups
     w_shape = w.shape
     w = b.reshape(b.move_axis(b.reshape(w, [groups, per_group, product(strides), -1]), 1, 2), w_shape)
     y = b.conv(x, w, plain, groups, **arithmetic)  # type: ignore[arg-type]
+    if finish:
+        y = finish(y, np.arange(int(channels)).reshape(groups, 1, -1).repeat(math.prod(strides), 1).ravel())
     space = y.shape[1:-1]
     y = b.reshape(y, [y.shape[0], *space, groups, *strides, per_group])
     interleaved = [axis for each in range(rank) for axis in (1 + each, rank + 2 + each)]
     y = b.transpose(y, [0, *interleaved, rank + 1, 2 * rank + 2])
     y = b.reshape(y, [y.shape[0], *(size * stride for size, stride in zip(space, strides, strict=True)), channels])
-    for axis, window in enumerate(windows, 1):
-        size = (x.shape[axis] - 1) * window.stride + window.reach - window.before - window.after
-        front, back = maximum(-window.before, 0), maximum(window.before + size - y.shape[axis], 0)
-        y = b.pad(y, [(front, back) if each == axis else (0, 0) for each in range(y.rank)])
-        y = b.pick(y, axis, window.before + front, size)
+    for axis, (start, size) in enumerate(crops, 1):
+        y = b.pick(y, axis, start, size)
     return y
 
 

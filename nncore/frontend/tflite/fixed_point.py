@@ -1,27 +1,16 @@
-"""The 32-bit fixed-point functions behind TFLite's integer kernels, bit for bit.
+"""The fixed-point functions behind TFLite's integer kernels, bit for bit.
 
-A Qn number is an int32 with n integer bits, and so 31 - n fraction bits.
+A Qn number is an int32 with n integer bits, and so 31 - n fraction bits. `times` makes Q(m + n) of Qm and Qn.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from nncore.ir.types import I32, I64, U32
 from nncore.ops import Rounding, Scalar
 from nncore.ops.scalar import Operand, apply, literal, select
-
-ONE = 2**31 - 1
-"""The nearest that Q0 comes to 1."""
-
-
-def q(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
-
-
-def times(x: Scalar, y: Operand) -> Scalar:
-    """Qm times Qn, as Q(m + n)."""
-    return x.rescale(y, 31, Rounding.HALF_UP)
 
 
 def halved(x: Scalar, count: Operand) -> Scalar:
@@ -42,47 +31,66 @@ def _midpoint(x: Scalar, y: int) -> Scalar:
     return ((x.bitcast(U32) + (y + 1)) >> 1).bitcast(I32)
 
 
-def exp_of_negative(x: Scalar, integer_bits: int) -> Scalar:
-    """Q0. A Taylor series about -1/8 covers one quarter, and each higher bit of `-x` is a constant factor."""
-    quarter = q(0.25, integer_bits)
-    part = (x & quarter - 1) - quarter
-    t = (part << integer_bits) + q(0.125)
-    square = times(t, t)
-    tail = halved(times(halved(times(square, square), 2) + times(square, t), q(1 / 3)) + square, 1)
-    result = times(t + tail, q(math.exp(-0.125))) + q(math.exp(-0.125))
-    for power in range(-2, integer_bits):
-        is_set = (part - x) & q(2.0**power, integer_bits)
-        result = select(is_set, times(result, q(math.exp(-(2.0**power)))), result)
-    return select(x.eq(0), ONE, result)
+@dataclass(frozen=True)
+class Precision:
+    """The functions that exist for 16-bit numbers too. Those are held in an int32, and have 16 fraction bits fewer."""
+
+    width: int
+
+    @property
+    def one(self) -> int:
+        return 2 ** (self.width - 1) - 1
+
+    def q(self, real: float, integer_bits: int = 0) -> int:
+        return round(real * 2 ** (self.width - 1 - integer_bits))
+
+    def times(self, x: Scalar, y: Operand) -> Scalar:
+        return x.rescale(y, self.width - 1, Rounding.HALF_UP)
+
+    def exp_of_negative(self, x: Scalar, integer_bits: int) -> Scalar:
+        """Q0. A Taylor series about -1/8 covers one quarter, and each higher bit of `-x` is a constant factor."""
+        q, times = self.q, self.times
+        quarter, centre = q(0.25, integer_bits), q(math.exp(-0.125))
+        part = (x & quarter - 1) - quarter
+        t = (part << integer_bits) + q(0.125)
+        square = times(t, t)
+        tail = halved(times(halved(times(square, square), 2) + times(square, t), q(1 / 3)) + square, 1)
+        result = (times(t + tail, centre) + centre).min(self.one)
+        for power in range(-2, integer_bits):
+            is_set = (part - x) & q(2.0**power, integer_bits)
+            result = select(is_set, times(result, q(math.exp(-(2.0**power)))), result)
+        return select(x.eq(0), self.one, result)
+
+    def one_over_one_plus(self, x: Scalar) -> Scalar:
+        return self._as_q0(self._two_over_one_plus(x), 1)
+
+    def logistic(self, x: Scalar, integer_bits: int) -> Scalar:
+        upper = self.one_over_one_plus(self.exp_of_negative(-abs(x), integer_bits))
+        return select(x.eq(0), self.q(0.5), select(x > 0, upper, self.one - upper))
+
+    def tanh(self, x: Scalar, integer_bits: int) -> Scalar:
+        size = self._as_q0(self._two_over_one_plus(self.exp_of_negative(-abs(x), integer_bits + 1)) - self.q(1, 2), 2)
+        return select(x.eq(0), 0, select(x < 0, -size, size))
+
+    def _two_over_one_plus(self, x: Scalar) -> Scalar:
+        """Q2, for a Q0 between 0 and 1, by three steps of Newton's method."""
+        half = _midpoint(x, self.one)
+        guess = self.times(half, self.q(-32 / 17, 2)) + self.q(48 / 17, 2)
+        for _ in range(3):
+            guess = guess + self.times(guess, self.q(1, 2) - self.times(half, guess)) * 4
+        return guess
+
+    def _as_q0(self, x: Scalar, integer_bits: int) -> Scalar:
+        return select(x > self.one >> integer_bits, self.one, x * 2**integer_bits)
 
 
-def _two_over_one_plus(x: Scalar) -> Scalar:
-    """Q2, for a Q0 between 0 and 1, by three steps of Newton's method."""
-    half = _midpoint(x, ONE)
-    guess = times(half, q(-32 / 17, 2)) + q(48 / 17, 2)
-    for _ in range(3):
-        guess = guess + (times(guess, q(1, 2) - times(half, guess)) << 2)
-    return guess
-
-
-def one_over_one_plus(x: Scalar) -> Scalar:
-    twice = _two_over_one_plus(x)
-    return select(twice >= 2**30, ONE, twice << 1)
+FULL, HALF = Precision(32), Precision(16)
+q, times = FULL.q, FULL.times
 
 
 def reciprocal(x: Scalar) -> Scalar:
     """The Q0 mantissa of `1 / x`, for a positive x. The exponent follows from `leading_zeros(x)`."""
-    return one_over_one_plus((x.bitcast(U32) << leading_zeros(x).bitcast(U32) & ONE).bitcast(I32))
-
-
-def logistic(x: Scalar, integer_bits: int) -> Scalar:
-    upper = one_over_one_plus(exp_of_negative(-abs(x), integer_bits))
-    return select(x.eq(0), q(0.5), select(x > 0, upper, ONE - upper))
-
-
-def tanh(x: Scalar, integer_bits: int) -> Scalar:
-    size = doubled(_two_over_one_plus(exp_of_negative(-abs(x), integer_bits + 1)) - q(1, 2), 2)
-    return select(x.eq(0), 0, select(x < 0, -size, size))
+    return FULL.one_over_one_plus((x << leading_zeros(x)) & FULL.one)
 
 
 def inverse_sqrt(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -96,7 +104,7 @@ def inverse_sqrt(x: Scalar) -> tuple[Scalar, Scalar]:
         guess = doubled(times(guess, q(1.5, 3)) - times(half, cube), 3)
     right = 11 - pairs
     mantissa = times(guess, q(math.sqrt(0.5))) << (-right).max(0)
-    return select(x <= 1, ONE, mantissa), select(x <= 1, 0, right.max(0)) + 31
+    return select(x <= 1, FULL.one, mantissa), select(x <= 1, 0, right.max(0)) + 31
 
 
 def log(x: Scalar, integer_bits: int, result_bits: int) -> Scalar:
@@ -111,4 +119,4 @@ def log(x: Scalar, integer_bits: int, result_bits: int) -> Scalar:
     square = times(distance, distance)
     above = times(distance, r) + times(times(distance, square), q(11 / 240 * root))
     below = times(middle, distance + q(2 / root - root) + times(square, q(root / 20))) + times(distance, q(root / 4))
-    return doubled(times(power, q(math.log(2))) + times(halved(above, wide), one_over_one_plus(below)), 1)
+    return doubled(times(power, q(math.log(2))) + times(halved(above, wide), FULL.one_over_one_plus(below)), 1)

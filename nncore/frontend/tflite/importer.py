@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
@@ -78,6 +80,15 @@ class _Import:
 
     def subgraph(self, index: int) -> Subgraph:
         return item(self.subgraphs, index, "subgraph")
+
+    def is_private(self, variable: TensorRecord) -> bool:
+        """Whether just one operator uses a variable tensor, and so may lay it out as it likes."""
+        return self._reads[variable] == 1
+
+    @cached_property
+    def _reads(self) -> Counter[TensorRecord | None]:
+        reads = Counter(each for subgraph in self.subgraphs for record in subgraph.operators for each in record.inputs)
+        return reads + Counter(each for subgraph in self.subgraphs for each in subgraph.outputs)
 
     def run(self, b: Builder, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
         """Imports a subgraph with `b`, and returns what its outputs hold."""

@@ -18,7 +18,7 @@ from nncore.ir.dims import LARGEST
 from nncore.ir.types import is_integer
 
 MOST_AXES = 32
-_NOT_NUMBERS = ("string", "resource", "variant", "ggml", "mx")
+_NOT_NUMBERS = ("string", "resource", "variant", "complex", "ggml", "mx")
 
 Item = TypeVar("Item")
 

@@ -14,7 +14,7 @@ from nncore.errors import ModelError, Unsupported
 from nncore.frontend.tflite.flatbuffer import Table, damaged
 from nncore.frontend.tflite.model import OperatorRecord, Subgraph, TensorRecord
 from nncore.frontend.tflite.state import State
-from nncore.ir import DType, Shape, Value
+from nncore.ir import Dim, DType, Shape, Type, Value
 from nncore.ir.types import I8, I16, U8, is_float
 from nncore.ops import Builder
 
@@ -73,6 +73,8 @@ class Host(Protocol):
 
     def subgraph(self, index: int) -> Subgraph: ...
 
+    def is_private(self, variable: TensorRecord) -> bool: ...
+
     def run(self, b: Builder, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]: ...
 
 
@@ -106,9 +108,28 @@ class Node:
         require(operand.value.type.size == 1, f"{what} must be one number, not {operand.value.type}")
         return self.integers(operand, what)[0]
 
+    def history(self, name: str, dtype: Any, shape: Sequence[Dim]) -> Value:
+        """What this node last gave to `remember` under `name`; at first, zeros."""
+        key = self.output, name
+        self.host.state.declare(key, f"{self.output.name}/{name}", Type.of(dtype, shape))
+        return self.host.state.read(key)
+
+    def remember(self, name: str, value: Value) -> None:
+        self.host.state.write((self.output, name), value)
+
     def follows_micro(self, *conditions: bool) -> bool:
         """Whether to equal TFLite Micro and not LiteRT. The conditions say that it has a kernel for this node."""
         return self.host.rounding == "tflite-micro" and all(conditions)
+
+
+@dataclass(frozen=True)
+class Complex:
+    """Complex numbers, with their two parts along one more axis."""
+
+    pairs: Value
+
+    def __str__(self) -> str:
+        return "complex; take its real part, imaginary part or magnitude first"
 
 
 class _Options(dict[str, Any]):

@@ -10,7 +10,15 @@ import numpy as np
 from nncore.errors import Unsupported
 from nncore.frontend.tflite.model import TensorRecord
 from nncore.frontend.tflite.node import Tensor, require, unsupported_type
-from nncore.frontend.tflite.quantization import Multiplier, activated, clamp_of, quantized, round_away, stored
+from nncore.frontend.tflite.quantization import (
+    Multiplier,
+    activated,
+    along_axis,
+    clamp_of,
+    quantized,
+    round_away,
+    stored,
+)
 from nncore.ir import Array, Value
 from nncore.ir.types import F32, F64, I8, I16, I32, I64, U8, arithmetic_type, is_float, limits
 from nncore.ops import Builder, Rounding, Scalar, constant_of
@@ -36,12 +44,14 @@ class Weights:
             return Weights(narrow.value, None)
         channel_axis %= w.rank
         per_channel = record.axis == channel_axis and len(record.scales) == w.shape[channel_axis]
+        if per_channel and np.any(record.zeros != record.zero) and not w.stored:  # as ONE quantises to uint8
+            array = b.array(w.value, "weights with several zero points")
+            centred = array.astype(I32) - along_axis(record, record.zeros, array.shape)
+            return Weights(b.constant(centred, I16 if array.itemsize == 1 else I32), record.scales)
         if not (len(record.scales) == 1 or per_channel) or np.any(record.zeros != record.zero):
             if w.stored:
                 return Weights(w.value, None)
-            raise Unsupported(
-                f"the weights {record.name!r} need one zero point, and one scale or one for each output channel"
-            )
+            raise Unsupported(f"the weights {record.name!r} need one scale, or one for each output channel")
         require(limits(narrow.dtype)[0] <= record.zero <= limits(narrow.dtype)[1], "a zero point is out of range")
         if x.is_float and not w.stored:  # dynamic-range weights are symmetric, and early files label them uint8
             signed = b.constant(b.array(w.value, "the weights").view(I8)) if w.dtype == U8 else w.value
@@ -58,7 +68,7 @@ class Product:
     bias: Tensor | None
     output: TensorRecord
     activation: int = 0
-    factor: Literal["float64", "float32 product", "unrounded"] = "float64"
+    factor: Literal["float64", "float32 product", "float32", "unrounded"] = "float64"
     wide: bool = False
     """Whether the runtime sums in 64 bits."""
 
@@ -71,6 +81,11 @@ class Product:
         require(limits(self.x.dtype)[0] <= self.x.zero <= limits(self.x.dtype)[1], "a zero point is out of range")
         accumulator = I64 if self.wide and not self._fits_32_bits(channel_axis) else I32
         return {"x_zero": self.x.zero, "w_zero": self.weights.zero, "accumulator": accumulator}
+
+    def dense(self, b: Builder) -> Value:
+        """The whole layer, for weights `[outputs, inputs]`. The input is read as rows of that many."""
+        w = b.transpose(self.weights.value, [1, 0])
+        return self.finish(b, b.matmul(b.reshape(self.x.value, [-1, w.shape[0]]), w, **self.arithmetic(0)))
 
     def finish(self, b: Builder, total: Value, order: Array | None = None) -> Value:
         """Adds the bias, scales and activates. `order` gives the layer's channel for each one of `total`."""
@@ -108,8 +123,9 @@ class Product:
         if self.x.is_float:
             return None, {} if scales is None else {"scale": scales.astype(arithmetic_type(self.x.dtype))}
         assert scales is not None
-        precision = F32 if self.factor == "float32 product" else F64
+        precision = F32 if self.factor.startswith("float32") else F64
         real = (scales.astype(precision) * self.x.scale).astype(F64) / float(self.output.scale)
+        real = real.astype(F32) if self.factor == "float32" else real
         multiplier, rounding = Multiplier.of(real), Rounding.TWICE
         if self.factor == "unrounded":
             exact = _equivalent_multiplier(real, multiplier, self.output) if self.output.dtype.itemsize == 1 else None

@@ -64,6 +64,12 @@ def scaled(x: Scalar, real: Any) -> Scalar:
     return x.rescale(int(mantissa), int(shift), Rounding.TWICE)
 
 
+def power_of_two(scale: np.float32) -> int | None:
+    """The exponent of a scale that the runtimes take for a power of two."""
+    exponent = math.log2(scale)
+    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
+
+
 def centred(x: Scalar, tensor: Tensor | TensorRecord) -> Scalar:
     """As an int32 without its zero point."""
     return x.cast(I32) - tensor.zero if tensor.zero else x.cast(I32)

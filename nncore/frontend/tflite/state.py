@@ -23,6 +23,10 @@ class State:
         """While set, a write gives a variable its initial value."""
         self._at_start: dict[Hashable, Value] = {}
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.written or self._at_start)
+
     def declare(self, key: Hashable, name: str, type: Type, fill: int | Array = 0) -> None:
         """Has no effect on a variable that exists."""
         if key not in self.variables:

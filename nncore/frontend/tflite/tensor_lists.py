@@ -10,14 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from nncore.errors import NeedsValue, Unsupported
-from nncore.ir import Value, symbol
-from nncore.ir.types import is_integer
+from nncore.errors import Unsupported
+from nncore.frontend.tflite.algebra import symbolically
+from nncore.ir import Value
 from nncore.ops import Builder
 from nncore.ops.builder import axis_of
-from nncore.ops.known import Knowledge
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,6 @@ class OpenSlice:
     source: Value
     starts: Value
     sizes: Value
-    error: NeedsValue
 
     def __str__(self) -> str:
         return "a slice whose size depends on data; export it with a fixed size"
@@ -48,19 +44,7 @@ def updated_list(b: Builder, parts: Sequence[Any], axis: int) -> Value:
 
 
 def _leave_a_gap(b: Builder, head: OpenSlice, tail: OpenSlice, axis: int, gap: Any) -> bool:
-    """Works out the slices' bounds with a symbol for each number that comes from data."""
-    bounds = head.starts, head.sizes, tail.starts, tail.sizes
-    algebra = Knowledge()
-    algebra.same_as = b.knowledge.same_as
-    roots = dict.fromkeys(root for value in bounds for root in algebra.roots(value) if root.producer is None)
-    algebra.values = {
-        root: np.full(root.type.fixed, symbol(f"#{place}"), object)
-        for place, root in enumerate(roots)
-        if is_integer(root.dtype) and root.type.size == 1
-    }
-    known: list[Any] = [algebra.of(value) for value in bounds]
-    if any(each is None for each in known):
-        return False
+    known = symbolically(b, head.starts, head.sizes, tail.starts, tail.sizes)
     for each, (length, start, size, later_start, later_size) in enumerate(zip(head.source.shape, *known, strict=True)):
         is_split = later_start == size + gap if each == axis else later_start == 0 and size in (-1, length)
         if start != 0 or not is_split or later_size not in (-1, length - later_start):

@@ -11,7 +11,15 @@ import numpy as np
 
 from nncore.frontend.tflite import fixed_point
 from nncore.frontend.tflite.node import Node, Tensor, operator, require, unsupported_type
-from nncore.frontend.tflite.quantization import Multiplier, activated, centred, scaled, stored, table_if_small
+from nncore.frontend.tflite.quantization import (
+    Multiplier,
+    activated,
+    centred,
+    power_of_two,
+    scaled,
+    stored,
+    table_if_small,
+)
 from nncore.ir import Value
 from nncore.ir.types import BOOL, I8, I16, I32, U8
 from nncore.ops import Rounding, Scalar, constant_of
@@ -38,19 +46,13 @@ def _are_quantized(x: Tensor, y: Tensor) -> bool:
     return x.is_quantized and y.is_quantized
 
 
-def _power_of_two(scale: np.float32) -> int | None:
-    """The exponent of a scale that the runtimes take for a power of two."""
-    exponent = math.log2(scale)
-    return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
-
-
 @operator("ADD", "SUB", options="activation:int8 shifts_only:bool=1", types=_QUANTIZED)
 def add_or_subtract(node: Node, x: Tensor, y: Tensor) -> Value:
     name, output, activation = node.record.name.lower(), node.output, node.options.activation
     if not _are_quantized(x, y):
         return pairwise(node, lambda a, b: activated(apply(name, a, b), activation), x, y)
     micro = node.follows_micro(x.dtype != U8)
-    exponents: list[Any] = [_power_of_two(each.scale) for each in (x, y, output)]
+    exponents: list[Any] = [power_of_two(each.scale) for each in (x, y, output)]
     if x.dtype == I16 and not micro and node.options and node.options.shifts_only and None not in exponents:
         first, second = (exponents[2] - exponent for exponent in exponents[:2])
         require(min(first, second) == 0, "with scales that are powers of two, one input needs the output's scale")

@@ -16,24 +16,24 @@ from nncore.frontend.tflite.quantization import (
 )
 from nncore.ir import Value
 from nncore.ir.types import F32, I32, limits
-from nncore.ops import Scalar, constant_of
+from nncore.ops import Builder, Scalar, constant_of
 from nncore.ops.scalar import apply
 
 
-def real_values(node: Node, x: Tensor, value: Value | None = None) -> Value:
-    """An operand as float32."""
+def real_values(b: Builder, x: Tensor, value: Value | None = None) -> Value:
+    """An operand, or some `value` taken from it, as float32."""
     value, record = value or x.value, x.record
     if x.is_float:
-        return node.b.cast(value, F32)
+        return b.cast(value, F32)
     require(record.is_quantized, f"{record.name!r} has no quantisation scale")
     zeros = record.zeros if np.any(record.zeros != record.zero) else record.zeros[:1]
     scales, zeros = (along_axis(record, each, value.shape) for each in (record.scales, zeros.astype(I32)))
-    return node.b.map(lambda x, scale, zero: (x.cast(I32) - zero).cast(F32) * scale, value, scales, zeros)
+    return b.map(lambda x, scale, zero: (x.cast(I32) - zero).cast(F32) * scale, value, scales, zeros)
 
 
 @operator("DEQUANTIZE", types="float16, int8, uint8, int16, int4")
 def dequantize(node: Node, x: Tensor) -> Tensor:
-    return Tensor(node.output, real_values(node, x), stored=None if constant_of(x.value) is None else x)
+    return Tensor(node.output, real_values(node.b, x), stored=None if constant_of(x.value) is None else x)
 
 
 @operator("QUANTIZE", types="float, int8, uint8, int16, int32")

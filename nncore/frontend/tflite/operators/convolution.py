@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.operators.windows import as_in_file, image, windows_of
 from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
-from nncore.ir import Value
+from nncore.ir import Dim, Value
 from nncore.ir.types import U8
+from nncore.ops import composites
 
 _STRIDES = "padding:int8 stride_w:int32 stride_h:int32"
 _DILATIONS = "dilation_w:int32=1 dilation_h:int32=1"
@@ -54,3 +56,37 @@ def conv_3d(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Val
     product = _product(node, x, replace(weights, value=node.b.move_axis(weights.value, -1, 0)), bias)
     strides = options.stride_d, options.stride_h, options.stride_w
     return _convolve(node, product, strides, (options.dilation_d, options.dilation_h, options.dilation_w))
+
+
+def _spread(
+    node: Node, product: Product, shape: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int] = ()
+) -> Value:
+    """A transposed convolution. Its padding is that of the plain one from `shape` back to its input."""
+    b, w = node.b, product.weights.value
+    x = image(node, product.x, len(strides) + 2)
+    require(w.rank == len(shape) == x.rank and 0 not in w.shape, f"the weights {w.type} do not fit {x.type}")
+    space = shape[2:] if node.channels_first else shape[1:-1]
+    windows = [
+        window._replace(after=(length - 1) * window.stride + window.reach - window.before - size)
+        for window, length, size in zip(
+            windows_of(node, space, w.shape[1:-1], strides, dilations), x.shape[1:-1], space, strict=True
+        )
+    ]
+    finish = functools.partial(product.finish, b)
+    return as_in_file(node, composites.conv_transpose(b, x, w, windows, finish=finish, **product.arithmetic(0)))
+
+
+@operator("TRANSPOSE_CONV", options=f"{_STRIDES} activation:int8 bias_type:int8", types=_TYPES)
+def transpose_conv(node: Node, shape: Tensor, w: Tensor, x: Tensor, bias: Tensor | None = None) -> Value:
+    options = node.options
+    product = _product(node, x, Weights.of(node.b, x, w, 0), bias, options.bias_type)
+    return _spread(node, product, node.b.dims(shape.value, "the output's shape"), (options.stride_h, options.stride_w))
+
+
+@operator("CONV_3D_TRANSPOSE", options=_VOLUME, types="float")
+def conv_3d_transpose(node: Node, shape: Tensor, w: Tensor, x: Tensor, bias: Tensor | None = None) -> Value:
+    options, weights = node.options, Weights.of(node.b, x, w, -2)
+    product = _product(node, x, replace(weights, value=node.b.move_axis(weights.value, -2, 0)), bias)
+    strides = options.stride_d, options.stride_h, options.stride_w
+    dilations = options.dilation_d, options.dilation_h, options.dilation_w
+    return _spread(node, product, node.b.dims(shape.value, "the output's shape"), strides, dilations)

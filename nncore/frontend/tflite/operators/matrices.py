@@ -30,8 +30,7 @@ def fully_connected(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None
         product = replace(product, factor="unrounded")
     elif per_tensor:
         product = replace(product, factor="float32 product")
-    rows = b.reshape(x.value, [-1, w.shape[1]])
-    result = product.finish(b, b.matmul(rows, b.transpose(weights.value, [1, 0]), **product.arithmetic(0)))
+    result = product.dense(b)
     return b.reshape(result, [*x.shape[:-1], w.shape[0]]) if options.keep_axes else result
 
 

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from nncore.frontend.tflite.node import Node, Tensor, operator
-from nncore.ir import Value
+from collections.abc import Sequence
+
+from nncore.frontend.tflite.node import Complex, Node, Tensor, operator
+from nncore.ir import Dim, Value
 from nncore.ir.dims import maximum
+from nncore.ops.builder import axis_of
+
+
+def _reshaped(node: Node, x: Tensor, shape: Sequence[Dim]) -> Value | Complex:
+    if isinstance(x.held, Complex):
+        return Complex(node.b.reshape(x.held.pairs, [*shape, 2]))
+    return node.b.reshape(x.value, shape)
 
 
 @operator("RESHAPE", options="shape:[int32]")
-def reshape(node: Node, x: Tensor, shape: Tensor | None = None) -> Value:
+def reshape(node: Node, x: Tensor, shape: Tensor | None = None) -> Value | Complex:
     if shape is not None and shape.rank == 1:
-        return node.b.reshape(x.value, node.b.dims(shape.value, "the new shape"))
+        return _reshaped(node, x, node.b.dims(shape.value, "the new shape"))
     listed = node.options.shape.tolist()
-    return node.b.reshape(x.value, listed if listed and listed != [0] else node.output.declared)
+    return _reshaped(node, x, listed if listed and listed != [0] else node.output.declared)
 
 
 @operator("SQUEEZE", options="axes:[int32]")
-def squeeze(node: Node, x: Tensor) -> Value:
-    axes = node.options.axes.tolist() or [axis for axis, size in enumerate(x.shape) if size == 1]
-    return node.b.squeeze(x.value, *axes)
+def squeeze(node: Node, x: Tensor) -> Value | Complex:
+    shape = x.held.pairs.shape[:-1] if isinstance(x.held, Complex) else x.shape
+    gone = {axis_of(axis, len(shape)) for axis in node.options.axes.tolist()}
+    return _reshaped(node, x, [size for axis, size in enumerate(shape) if (axis not in gone if gone else size != 1)])
 
 
 @operator("EXPAND_DIMS")

@@ -14,7 +14,7 @@ from nncore.ir import Array, Expr, Value
 from nncore.ir.types import I16, I32, I64, U8, limits
 from nncore.ops import Builder, Rounding, Scalar, composites
 from nncore.ops.requantize import finish
-from nncore.ops.scalar import argument, select
+from nncore.ops.scalar import apply, argument, select
 
 _GAP_BITS = 5
 """The integer bits of an element's distance from the greatest in its row."""
@@ -33,7 +33,7 @@ class _Gaps:
         self.widest = math.floor((2**_GAP_BITS - 1) * 2.0 ** (self.shift - _GAP_BITS))
         """A greater distance counts as a probability of 0."""
         gaps, gap = np.arange(256, dtype=I32), argument(0, I32)
-        powers = fixed_point.exp_of_negative(self.logit(gap), _GAP_BITS).evaluate(gaps)
+        powers = fixed_point.FULL.exp_of_negative(self.logit(gap), _GAP_BITS).evaluate(gaps)
         self.powers: Array = np.where(gaps <= self.widest, powers, 0).astype(I32)
 
     def logit(self, gap: Scalar) -> Scalar:
@@ -82,7 +82,7 @@ def _softmax_16(node: Node, operand: Tensor, beta: float) -> Value:
     micro = node.follows_micro()
     precision = np.float32 if micro else np.float64
     span = precision(2**16 - 1)
-    exp = sampled(np.exp, (10 / span, 2**15 - 1), (2 / span, 0), precision)
+    exp = sampled(lambda x: apply("exp", x), (10 / span, 2**15 - 1), (2 / span, 0), precision)
     inverse_table = sampled(lambda x: 1 / (1 + x), (1 / span, -(2**15)), (2 / span, 0), precision)
     real = (float(operand.scale) * beta if micro else float(operand.scale * np.float32(beta))) / (10 / 65535)
 
