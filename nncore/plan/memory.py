@@ -99,7 +99,9 @@ class _Layout:
             spans.setdefault((offset, item.type.nbytes), []).append(item)
         coarse = len(spans) > _MOST_PIECES
         for (offset, size), items in ({(0, group.size): list(group.offsets)} if coarse else spans).items():
-            times = [lives[item] for item in items if item in lives] or [[0, 0]]
+            times = [lives[item] for item in items if item in lives]
+            if not times:  # it stays inside one layer
+                size, times = 0, [[0, 0]]
             self._piece_of |= dict.fromkeys(() if coarse else items, len(self.pieces))
             self.pieces.append(Piece(self.numbers[group], offset, size, min(times)[0], max(end for _, end in times)))
             self.names.append(next((item.name for item in items if item.name), ""))

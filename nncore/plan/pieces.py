@@ -11,8 +11,9 @@ import numpy as np
 from nncore.ir import Array
 from nncore.plan.stacking import Stacker
 
-_MOST_WORK = 60_000_000
-_WORK_PER_GROUP_SQUARED = 6000
+_MOST_WORK = 10_000_000
+_WORK_PER_EDGE = 2000
+_MOST_MISSES = 6
 
 
 class Piece(NamedTuple):
@@ -83,8 +84,14 @@ def place_pieces(pieces: Sequence[Piece], leads: Leads, alignment: int, bound: i
     orders = [(-born, -heights), (-heights, -born), (-heights, born), (-born, -dies), (-heights, born - dies)]
     attempts = [stacker.stack(np.lexsort(keys).astype(np.int64)) for keys in orders]
     places = min(attempts, key=lambda places: (places + heights).max(initial=0))
-    if search and count > 1:
-        places = stacker.improve(places, -(-bound // alignment), min(_MOST_WORK, _WORK_PER_GROUP_SQUARED * count**2))
+    top, least = int((places + heights).max(initial=0)), max(-(-bound // alignment), int(heights.max(initial=0)))
+    step, misses = (top - least) // 4, 0
+    while search and top > least and misses < _MOST_MISSES:
+        lower = stacker.press(places, max(top - max(step, 1), least), min(_MOST_WORK, _WORK_PER_EDGE * len(others)))
+        if lower is None:
+            step, misses = step // 2, misses + 1
+        else:
+            places, top = lower, int((lower + heights).max())
     return places * alignment
 
 

@@ -6,5 +6,5 @@ class Stacker:
         `lows[e]` and `highs[e]`. Every edge is listed from both ends. All arrays are int64."""
     def stack(self, order: Array) -> Array:
         """The place of each item, when each in turn takes the lowest that is free."""
-    def improve(self, places: Array, bound: int, budget: int) -> Array:
-        """A deterministic local search. It stops at a top of `bound`, or after `budget` units of work."""
+    def press(self, places: Array, top: int, budget: int) -> Array | None:
+        """Places that all end by `top`, found from these by a deterministic search within `budget`; or None."""
