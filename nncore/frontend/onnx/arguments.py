@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any, TypeAlias, TypeVar
 
-from nncore.errors import ModelError
+from nncore.errors import ModelError, Unsupported
 from nncore.ir import Dim, Value
 from nncore.ops import Builder
 
 Ints: TypeAlias = Value | Sequence[int]
 Choice = TypeVar("Choice")
+LARGEST_TABLE = 2**22
 
 
 def dims(b: Builder, given: Ints, what: str) -> list[Dim]:
@@ -37,6 +38,13 @@ def choose(what: str, given: Any, choices: dict[Any, Choice]) -> Choice:
     if given not in choices:
         raise ModelError(f"{what} is {given!r}, but must be one of {', '.join(map(repr, choices))}")
     return choices[given]
+
+
+def tabulable(size: int) -> int:
+    """`size`, if a table that large may be worked out at import."""
+    if size > LARGEST_TABLE:
+        raise Unsupported(f"it needs a table of {size} entries, and the limit is {LARGEST_TABLE}")
+    return size
 
 
 def along(b: Builder, x: Value, axis: int, rank: int) -> Value:

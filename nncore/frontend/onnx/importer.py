@@ -66,7 +66,7 @@ class Source:
     def call(self, operator: Operator, b: Builder, inputs: Sequence[Item], attributes: dict[str, Any]) -> Any:
         keeps = operator.keeps
         operands = [x.value() if isinstance(x, Deferred) and not isinstance(x, keeps) else x for x in inputs]
-        if attributes and not operator.takes_any_attribute and not attributes.keys() <= operator.parameters:
+        if attributes and not attributes.keys() <= operator.parameters:
             attributes = self._understood(attributes, operator)
         if "node" in operator.parameters:
             attributes = attributes | {"node": self}
@@ -74,11 +74,14 @@ class Source:
         return results if isinstance(results, list | tuple) or results is NotImplemented else (results,)
 
     def _understood(self, attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:
-        for name in sorted(attributes.keys() - operator.parameters):
-            if self.meaning.schema is None or name in self.meaning.schema.attributes:
-                raise Unsupported(f"the attribute {name!r} is not supported")
+        """All but those that ONNX does not define for the operator, which have no meaning."""
+        extra = attributes.keys() - operator.parameters
+        meaningless = extra - self.meaning.defined_attributes if self.meaning.schema else set()
+        if extra - meaningless and not operator.takes_any_attribute:
+            raise Unsupported(f"the attribute {min(extra - meaningless)!r} is not supported")
+        for name in sorted(meaningless, key=str):
             self.model.conflict(f"{self.op_type} has no attribute {name!r}, so it is ignored")
-        return {name: value for name, value in attributes.items() if name in operator.parameters}
+        return {name: value for name, value in attributes.items() if name not in meaningless}
 
     def _inline(
         self, body: FunctionProto, b: Builder, inputs: Sequence[Item], attributes: dict[str, Any], own_origins: bool
@@ -215,9 +218,7 @@ class Names:
                         return results
             return node.lower(self.b, *inputs)
         except Error as error:
-            if not inference.can_wait(error, inputs, self.model):
-                raise
-            return inference.unresolved_results(self.b, node, inputs, error)
+            return inference.put_off(self.b, node, inputs, error)
         except MemoryError:
             raise Unsupported("it needs a tensor too large for this machine's memory") from None
         except _MISFITS as error:
@@ -225,7 +226,7 @@ class Names:
             raise ModelError(f"its inputs ({types}) and attributes do not fit the operator: {error}") from error
 
     def _label(self, value: Value, name: str) -> None:
-        if value.name is None:
+        if value.name is None and value.producer is not None:
             value.name = self.prefix + name if self.prefix else name
         if name in self.declared:
             inference.merge_declared(value, name, self.declared[name], self.model)

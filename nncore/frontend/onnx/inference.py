@@ -9,9 +9,10 @@ from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
 from onnx.checker import ValidationError
 
 from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
-from nncore.frontend.onnx.model import Model, name_of
+from nncore.frontend.onnx.model import Model
 from nncore.frontend.onnx.registry import Item
 from nncore.frontend.onnx.tensors import type_of
+from nncore.frontend.shared.extents import unsupported_extent
 from nncore.frontend.shared.unresolved import Unresolved
 from nncore.ir import Expr, Type, Value
 from nncore.ir.types import F32
@@ -20,6 +21,9 @@ from nncore.ops.base import differ
 
 if TYPE_CHECKING:
     from nncore.frontend.onnx.importer import Source
+
+LARGEST_DECIDING_INPUT = 64
+"""A larger input is data: compiling the model for each of its values would help nobody."""
 
 
 def declared_type(name: str, declared: TypeProto | None) -> Type | None:
@@ -80,34 +84,45 @@ def function_body(schema: Any, node: NodeProto, version: int, inputs: Sequence[I
     return FunctionProto.FromString(body)
 
 
-def can_wait(error: Error, inputs: Sequence[Item], model: Model) -> bool:
-    """Whether binding more of the model's inputs may cure `error`."""
-    if isinstance(error, NeedsValue) and error.inputs:
-        return True
-    if model.unresolved is None and all(value.type.is_fixed for value in model.builder.graph.inputs):
-        return False
-    if isinstance(error, OpenDimension | NeedsValue):
-        return True
-    return isinstance(error, Unsupported) and any(isinstance(x, Value) and x.type.dims is None for x in inputs)
+def put_off(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> Sequence[Value]:
+    """Stand-ins for a node's results, if binding more of the model's inputs may cure `error`. Otherwise raises.
 
-
-def unresolved_results(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> Sequence[Value]:
-    """Results typed by what the file declares, or else by ONNX's own rule for the operator."""
-    model = node.model
-    model.unresolved = model.unresolved or error.within(str(b.origin))
+    Their types are what the file declares, or else what ONNX's own rule for the operator gives.
+    """
     operands = [each for each in inputs if isinstance(each, Value)]
+    _raise_unless_curable(error, operands, node.model)
     by_rule = _types_by_rule(node, inputs)
     types = []
     for name in node.proto.output:
         options = [declared_type(name, each.get(name)) for each in (node.names.declared, by_rule)]
         known = sorted(filter(None, options), key=lambda each: each.dims is None)
         types.append(known[0] if known else Type(operands[0].dtype if operands else F32, None))
+    return waiting(b, node, error, types, operands)
+
+
+def waiting(
+    b: Builder, node: Source, error: Error, types: Sequence[Type], operands: Sequence[Value]
+) -> Sequence[Value]:
+    """Stand-ins of these types, until an import that has what `error` asks for."""
+    _raise_unless_curable(error, operands, node.model)
+    node.model.unresolved = node.model.unresolved or error.within(str(b.origin))
     return b.node(Unresolved(tuple(types), error), *operands).outputs
+
+
+def _raise_unless_curable(error: Error, operands: Sequence[Value], model: Model) -> None:
+    if isinstance(error, NeedsValue) and error.inputs:
+        deciding = [value.type for value in model.builder.graph.inputs if value.name in error.inputs]
+        if model.is_bound and any(each.size > LARGEST_DECIDING_INPUT for each in deciding):
+            raise Unsupported(error.args[0]) from None
+    elif model.is_bound:
+        raise unsupported_extent() if isinstance(error, OpenDimension) else error
+    elif not isinstance(error, OpenDimension | NeedsValue) and all(x.type.dims is not None for x in operands):
+        raise error
 
 
 def _types_by_rule(node: Source, inputs: Sequence[Item]) -> dict[str, TypeProto]:
     types = {name: type_proto(item) for name, item in zip(node.proto.input, inputs, strict=False) if name}
-    if node.meaning.schema is None or not name_of(node.proto):
+    if node.meaning.schema is None:
         return {}
     try:
         return shape_inference.infer_node_outputs(node.meaning.schema, node.proto, types)

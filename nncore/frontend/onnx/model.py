@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from nncore.errors import Error, ModelError, Unsupported
 from nncore.frontend.onnx.external import ExternalData
 from nncore.frontend.onnx.registry import BUILT_IN, Operator
 from nncore.frontend.options import ImportOptions
-from nncore.ops import Builder
+from nncore.frontend.shared.extents import Extents
+from nncore.ir import Value
+from nncore.ir.types import U32
+from nncore.ops import Builder, ReadState, Variable, WriteState
 
 _STRINGS, _TRAINING = "it works on strings", "it is for training"
 REFUSED = {
@@ -41,6 +47,12 @@ class Meaning:
     schema: defs.OpSchema | None
     overloads: Sequence[Operator]
 
+    @cached_property
+    def defined_attributes(self) -> set[str]:
+        """At this version or the newest: some exporters write a later attribute under an earlier opset."""
+        assert self.schema is not None
+        return {*self.schema.attributes, *defs.get_schema(self.schema.name, self.schema.domain).attributes}
+
     @property
     def exists(self) -> bool:
         schema: Any = self.schema
@@ -60,11 +72,46 @@ class Model:
         self.unresolved: Error | None = None
         self.depth = 0
         """Of the bodies and functions that are open."""
+        self.extents = Extents()
+        self._trips: list[Value] = []
+        self._draws = 0
         self._functions = {(domain_of(each.domain), each.name, each.overload): each for each in proto.functions}
         self._meanings: dict[tuple[str, str, str, int], Meaning] = {}
         newest = defs.onnx_opset_version()
         if self.opsets.get("", 0) > newest:
             raise Unsupported(f"its opset, {self.opsets['']}, is newer than {newest}; export it for an older one")
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether all that the user could still fix has been fixed."""
+        return self.unresolved is None and all(value.type.is_fixed for value in self.builder.graph.inputs)
+
+    @contextlib.contextmanager
+    def in_trip(self, *counters: Value) -> Iterator[None]:
+        """While a loop's body is imported, its trip counter tells its random numbers apart."""
+        outer, self._trips = self._trips, [*self._trips, *counters]
+        try:
+            yield
+        finally:
+            self._trips = outer
+
+    def random_counters(self) -> list[Value]:
+        """Integers that together differ for every draw of a tensor."""
+        self._draws += 1
+        return [self.builder.constant(self._draws, U32), self._runs, *self._trips]
+
+    @cached_property
+    def draws_random_numbers(self) -> bool:
+        owners: list[Any] = [self.proto.graph, *self.proto.functions]
+        kinds = {str(node.op_type) for owner in owners for node in nested_nodes(owner.node)}
+        return any(kind.startswith(("Random", "Bernoulli", "Multinomial")) for kind in kinds)
+
+    @cached_property
+    def _runs(self) -> Value:
+        variable, b = Variable("runs", np.zeros((), U32)), self.builder
+        runs = b.add(ReadState(variable))
+        b.node(WriteState(variable), b.map(lambda runs: runs + 1, runs))
+        return runs
 
     def note(self, message: str) -> None:
         self.notes[message] = None

@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from nncore.errors import OpenDimension, Unsupported
 from nncore.frontend.onnx.model import Model
+from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, plain
 from nncore.frontend.onnx.tensors import text
-from nncore.ir import Graph, Interface, Port
+from nncore.frontend.shared.capacities import give_capacities
+from nncore.ir import Graph, Interface, Port, Value
+from nncore.ir.dims import symbols
 
 
 def finish(model: Model, items: Sequence[Item]) -> Graph:
-    ports = [Port(text(each.name)) for each in model.proto.graph.output]
-    graph = model.builder.finish(*map(plain, items))
-    inputs = tuple(Port(str(value.name)) for value in graph.inputs)
-    files = tuple(model.external.files)
-    graph.interface = Interface(inputs, tuple(ports), tuple(model.notes), unresolved=model.unresolved, files=files)
-    return graph
+    outputs = list(_named_tensors(model, items))
+    graph = model.builder.finish(*(value for _, value in outputs))
+    unresolved, bound = model.unresolved, model.is_bound
+    if model.extents.capacities and not bound:
+        open_names = symbols(dim for value in graph.inputs for dim in value.type.dims or ())
+        unresolved = unresolved or OpenDimension(open_names or [str(value.name) for value in graph.inputs])
+    graph.interface = Interface(
+        inputs=tuple(Port(str(value.name)) for value in graph.inputs),
+        outputs=tuple(Port(name) for name, _ in outputs),
+        notes=tuple(model.notes),
+        unresolved=unresolved,
+        files=tuple(model.external.files),
+    )
+    return give_capacities(graph, model.extents) if model.extents.capacities and bound else graph
+
+
+def _named_tensors(model: Model, items: Sequence[Item]) -> Iterator[tuple[str, Value]]:
+    """A sequence gives an output for each of its tensors."""
+    for declared, item in zip(model.proto.graph.output, items, strict=True):
+        name = text(declared.name)
+        if item is None:
+            raise Unsupported(f"the output {name!r} is an empty optional; export the model without it")
+        if isinstance(item, Tensors):
+            yield from ((f"{name}.{position}", value) for position, value in enumerate(item.items))
+        else:
+            yield name, plain(item)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nncore.errors import ModelError
-from nncore.ir import Expr, Shape, Value
+from nncore.ir import Shape, Value
 from nncore.ir.dims import product
 from nncore.ir.types import I32
 from nncore.ops import Builder, Scalar
@@ -40,14 +40,16 @@ def _flat(b: Builder, indices: Value, shape: Shape) -> Value:
         return indices
     if not shape:
         return b.full(indices.shape[:-1], 0, I32)
-    sizes = [1 if isinstance(size, Expr) else size for size in shape]  # an open model is imported again to run
 
-    def position(*coordinates: Scalar) -> Scalar:
+    def position(*operands: Scalar) -> Scalar:
+        *sizes, total = operands[len(shape) :]
+        coordinates = operands[: len(shape)]
         wrapped = [select(at < 0, at + size, at) for at, size in zip(coordinates, sizes, strict=True)]
         flat, inside = wrapped[0], (wrapped[0] >= 0) & (wrapped[0] < sizes[0])
         for at, size in zip(wrapped[1:], sizes[1:], strict=True):
             flat, inside = flat * size + at, inside & (at >= 0) & (at < size)
-        return select(inside, flat.cast(I32), int(product(sizes)))
+        return select(inside, flat, total).cast(I32)
 
     wide = indices if indices.dtype.itemsize >= 4 else b.cast(indices, I32)
-    return b.map(position, *b.split(wide, -1, [1] * len(shape)))
+    lengths = [b.sizes([size], wide.dtype) for size in (*shape, product(shape))]
+    return b.map(position, *b.split(wide, -1, [1] * len(shape)), *lengths)

@@ -1,5 +1,27 @@
 """The operators of ONNX's default domain, by family. Importing a module registers its operators."""
 
-from nncore.frontend.onnx.operators import arithmetic, convolution, pooling, products, shapes
-
-__all__ = ["arithmetic", "convolution", "pooling", "products", "shapes"]
+from nncore.frontend.onnx.operators import (
+    arithmetic,
+    branches,
+    casts,
+    convolution,
+    einsum,
+    functions,
+    generators,
+    indexing,
+    loops,
+    ngrams,
+    normalization,
+    pooling,
+    products,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    signal,
+    slicing,
+)

@@ -1,0 +1,93 @@
+"""If."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nncore.errors import ModelError, Unsupported
+from nncore.frontend.onnx.operators.sequences import Tensors
+from nncore.frontend.onnx.registry import Item, operator, plain
+from nncore.ir import Dim, Value
+from nncore.ir.dims import maximum
+from nncore.ops import Branch, Builder, Check
+
+if TYPE_CHECKING:
+    from nncore.frontend.onnx.importer import Source, Subgraph
+    from nncore.frontend.onnx.model import Model
+
+
+@dataclass
+class _Arm:
+    b: Builder
+    results: list[Value]
+    lengths: list[int | None]
+    """For each output that is a sequence, how many of the results it takes."""
+    fault: ModelError | None = None
+
+
+def _arm(b: Builder, body: Subgraph) -> _Arm:
+    inner = b.inner()
+    try:
+        items = body(inner)
+    except ModelError as error:
+        return _Arm(b.inner(), [], [], error)
+    if None in items:
+        raise Unsupported("whether an optional is empty depends on data; export the model without optionals")
+    results = [x for item in items for x in (item.items if isinstance(item, Tensors) else [plain(item)])]
+    return _Arm(inner, results, [len(item.items) if isinstance(item, Tensors) else None for item in items])
+
+
+@operator("If")
+def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph, node: Source) -> list[Item]:
+    known = b.known(condition)
+    if known is not None:
+        return (then_branch if known.item() else else_branch)(b)
+    then, otherwise = arms = _arm(b, then_branch), _arm(b, else_branch)
+    for arm, other in (then, otherwise), (otherwise, then):
+        if arm.fault is not None:
+            _stop_in(arm, other, node.model)
+    if then.lengths != otherwise.lengths:
+        raise Unsupported("its branches give different numbers of tensors")
+    count = len(then.results)
+    varying = _pad_to_fit(arms, node.model) if node.model.is_bound else []
+    op = Branch(*(arm.b.finish(*arm.results) for arm in arms))
+    results = list(b.node(op, condition, *then.b.captured, *otherwise.b.captured).outputs)
+    for (position, axis, most), size in zip(varying, results[count:], strict=True):
+        results[position] = b.pick(results[position], axis, 0, node.model.extents.new(b, size, most))
+    flat = iter(results)
+    return [
+        next(flat) if length is None else Tensors(tuple(next(flat) for _ in range(length))) for length in then.lengths
+    ]
+
+
+def _stop_in(arm: _Arm, other: _Arm, model: Model) -> None:
+    """A branch that is written for other shapes is no fault until it is taken, as in any runtime."""
+    assert arm.fault is not None
+    if other.fault is not None or model.options.strict:
+        raise arm.fault
+    model.note(f"a run stops if it takes the branch with {arm.fault}")
+    arm.b.node(Check(f"the branch that was taken does not fit these shapes: {arm.fault}"), arm.b.constant(False))
+    shapes = [[model.extents.capacity(size) for size in x.type.dims or ()] for x in other.results]
+    arm.results = [arm.b.full(shape, 0, x.dtype) for shape, x in zip(shapes, other.results, strict=True)]
+    arm.lengths, arm.fault = other.lengths, None
+
+
+def _pad_to_fit(arms: tuple[_Arm, _Arm], model: Model) -> list[tuple[int, int, Dim]]:
+    """Where sizes differ, pads both to one capacity and adds the real size as a result. Returns those places."""
+    varying = []
+    for position, (first, second) in enumerate(list(zip(arms[0].results, arms[1].results, strict=True))):
+        if first.type.dims is None or second.type.dims is None:
+            continue
+        if first.rank != second.rank:
+            raise Unsupported(f"one branch gives {first.type} and the other {second.type}; give both one rank")
+        for axis, sizes in enumerate(zip(first.shape, second.shape, strict=True)):
+            if sizes[0] == sizes[1]:
+                continue
+            most = maximum(*map(model.extents.capacity, sizes))
+            varying.append((position, axis, most))
+            for arm, size in zip(arms, sizes, strict=True):
+                widths = [(0, most - size if each == axis else 0) for each in range(first.rank)]
+                arm.results[position] = arm.b.pad(arm.results[position], widths)
+                arm.results.append(arm.b.sizes([size]))
+    return varying

@@ -1,0 +1,43 @@
+"""Resampling along one axis, at places that are known at import. Each format works out its own places."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+import numpy as np
+
+from nncore.ir import Array, Value
+from nncore.ir.types import I32
+from nncore.ops import Builder, Scalar
+
+_MOST_TAPS_IN_ONE_MAP = 4
+
+
+def select_along(b: Builder, x: Value, axis: int, sources: Array) -> Value:
+    """`take` of constant positions. Repeating each element equally often is a view, and needs no table."""
+    size, count = operator.index(x.shape[axis]), len(sources)
+    times = count // max(size, 1)
+    if times > 1 and np.array_equal(sources, np.arange(size).repeat(times)):
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        repeated = b.broadcast(b.unsqueeze(x, axis + 1), [*before, size, times, *after])
+        return b.reshape(repeated, [*before, count, *after])
+    return b.take(x, b.constant(sources, I32), axis)
+
+
+def blend_along(b: Builder, x: Value, axis: int, sources: Array, weights: Array) -> Value:
+    """Element i of the result is `sum(weights[i] * x[sources[i]])` along `axis`, in the type of `x`."""
+    used = np.any(weights != 0, axis=0)
+    sources, weights = sources[:, used], weights[:, used]
+    trailing, taps = (1,) * (x.rank - axis - 1), sources.shape[1]
+    if not 0 < taps <= _MOST_TAPS_IN_ONE_MAP:
+        factors = b.constant(weights.reshape(*weights.shape, *trailing), x.dtype)
+        return b.reduce("add", b.apply("mul", b.take(x, b.constant(sources, I32), axis), factors), [axis + 1], False)
+    seen = [select_along(b, x, axis, column) for column in sources.T]
+    if taps == 1 and np.all(weights == 1):
+        return seen[0]
+
+    def blend(*operands: Scalar) -> Scalar:
+        return functools.reduce(operator.add, map(operator.mul, operands[:taps], operands[taps:]))
+
+    return b.map(blend, *seen, *(b.constant(column.reshape(-1, *trailing), x.dtype) for column in weights.T))
