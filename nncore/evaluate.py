@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,13 +25,8 @@ from nncore.target.program import STATUS
 def evaluate(model: Model, target_name: str, options: Options, threads: int = 1) -> tuple[Job, dict[str, Array]]:
     """The outputs by name. One whose shape differs between samples has an entry for each, as `NAME/SAMPLE`."""
     target = None if target_name == "golden" else hooks.find_target(target_name)
-    job = prepare(model, options)
-    if target is None:
-        rows = _each(Golden(job.graph).run, job)
-    elif target.toolchain.runner is None:
-        rows = _each(Session(job.graph, target, threads, cc=options.cc).run, job)
-    else:
-        rows = _simulate(job, target, options)
+    job = prepare(model, replace(options, io=options.io or "float") if options.quantize else options)
+    rows = run_job(job, target, options, threads)
     names, results = output_names(job.graph), {}
     for position, (name, column) in enumerate(zip(names, zip(*rows, strict=True), strict=True)):
         key = name if names.count(name) == 1 else str(position)
@@ -39,6 +35,15 @@ def evaluate(model: Model, target_name: str, options: Options, threads: int = 1)
         else:
             results[key] = np.stack(column) if job.samples.listed else column[0]
     return job, results
+
+
+def run_job(job: Job, target: Target | None, options: Options, threads: int = 1) -> list[Sequence[Array]]:
+    """The outputs for each sample. Without a target, the golden model gives them."""
+    if target is None:
+        return _each(Golden(job.graph).run, job)
+    if target.toolchain.runner is None:
+        return _each(Session(job.graph, target, threads, cc=options.cc).run, job)
+    return _simulate(job, target, options)
 
 
 def _each(run: Callable[..., list[Array]], job: Job) -> list[Sequence[Array]]:

@@ -102,7 +102,7 @@ def fix(graph: Graph, samples: Sequence[Sequence[Array]] = ()) -> tuple[Graph, l
         return fixed, notes + [
             f"the input {name!r} decides a shape, so it must keep its value in --inputs" for name in values
         ]
-    batch = _batch_names(graph)
+    batch = batch_names(graph)
     if others := symbols(dim for x in graph.inputs for dim in x.shape) - batch:
         raise OpenDimension(others)
     notes = [
@@ -111,7 +111,7 @@ def fix(graph: Graph, samples: Sequence[Sequence[Array]] = ()) -> tuple[Graph, l
     return rebind(graph, Bindings(dims=dict.fromkeys(batch, 1))), notes
 
 
-def _batch_names(graph: Graph) -> set[str]:
+def batch_names(graph: Graph) -> set[str]:
     """Those that lead an input with more axes, and those that say what they are. `[T, batch, 8]` has only one."""
     found = set()
     for x in graph.inputs:

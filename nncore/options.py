@@ -11,6 +11,12 @@ from typing import Any, Literal, TypeAlias
 from nncore.errors import UsageError
 
 GOALS = ("speed", "ram", "flash")
+QUANTIZE_CHOICES = {
+    "quantize": ("int8", "int16"),
+    "weights": ("int8", "int4"),
+    "ranges": ("mse", "minmax", "percentile"),
+    "io": ("int", "float"),
+}
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | Mapping[Any, Any] | Sequence[Any]
 """An .npz file, arrays by name or position, or a list of arrays in the model's order."""
@@ -28,7 +34,38 @@ class ModelOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelOptions):
+class QuantizeOptions(ModelOptions):
+    """Whether and how to quantise it."""
+
+    quantize: Literal["int8", "int16"] | None = None
+    calibration: Data | None = None
+    """May also be a folder of .npz or .npy files."""
+    weights: Literal["int8", "int4"] = "int8"
+    ranges: Literal["mse", "minmax", "percentile"] = "mse"
+    min_snr: float | None = None
+    """In decibels."""
+    max_accuracy_loss: float | None = None
+    """In percentage points."""
+    io: Literal["int", "float"] | None = None
+    """By default, deployed code takes and gives integers, and all else floats."""
+
+    def __post_init__(self) -> None:
+        for name in QuantizeOptions.__annotations__:
+            flag, value = f"--{name.replace('_', '-')}", getattr(self, name)
+            if value is getattr(QuantizeOptions, name) or value is None:
+                continue
+            if name in QUANTIZE_CHOICES and value not in QUANTIZE_CHOICES[name]:
+                raise UsageError(f"{flag} cannot be {value!r}; choose {' or '.join(QUANTIZE_CHOICES[name])}")
+            if name in ("min_snr", "max_accuracy_loss") and not 0 <= value <= 200:
+                raise UsageError(f"{flag} must be a number from 0 to 200, not {value}")
+            if self.quantize is None:
+                raise UsageError(f"{flag} goes with --quantize int8 or --quantize int16")
+        if self.quantize and self.calibration is None:
+            raise UsageError("--quantize needs real samples to find each tensor's range; give --calibration X.npz")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(QuantizeOptions):
     """How to compile and check it."""
 
     name: str = "net"
@@ -43,6 +80,9 @@ class Options(ModelOptions):
     keep_inputs: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.quantize and self.expect is not None:
+            raise UsageError("no quantised model equals --expect; the summary gives its error, and --min-snr limits it")
         for budget in ("ram", "flash"):
             if isinstance(text := getattr(self, budget), str):
                 object.__setattr__(self, budget, parse_size(text))

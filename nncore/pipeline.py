@@ -15,10 +15,12 @@ from nncore.ir import Array, Graph
 from nncore.model import Model, fix, load_with
 from nncore.options import Options, PathLike
 from nncore.progress import progress
+from nncore.quantize import Quantized, quantize_graph
 from nncore.report.record import Report, describe
 from nncore.runtime.harness import build_harness, runner_of
 from nncore.runtime.tools import find_compiler
 from nncore.samples import Samples, read_answers, read_samples
+from nncore.session import Session
 from nncore.target import Program, Target
 from nncore.verify.whole import verify
 
@@ -35,16 +37,35 @@ class Job:
     notes: list[str] = field(default_factory=list)
     sections: dict[str, Any] = field(default_factory=dict)
     """For the report."""
+    quantized: Quantized | None = None
+    float_samples: Sequence[Sequence[Array]] = ()
+    """The samples as the model took them before it was quantised."""
 
 
 def prepare(model: Model, options: Options) -> Job:
     """Whatever changes the model itself, for every command and target alike, belongs here."""
     graph = load_with(model, options)
     samples = Samples([]) if options.inputs is None else read_samples(options.inputs, graph)
+    if options.quantize:
+        return _quantized_job(model, fix(graph, samples.each)[0] if samples.each else graph, samples, options)
     graph, notes = fix(graph, samples.each)
     answers = () if options.expect is None else read_answers(options.expect, graph, samples)
-    title = Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    return Job(title, graph, samples, answers, [*graph.interface.notes, *notes])
+    return Job(_title(model), graph, samples, answers, [*graph.interface.notes, *notes])
+
+
+def _title(model: Model) -> str:
+    return Path(model).name if isinstance(model, str | os.PathLike) else "model"
+
+
+def _quantized_job(model: Model, graph: Graph, samples: Samples, options: Options) -> Job:
+    """Without samples of the user's own, the code is verified on some of the calibration data."""
+    quantized = quantize_graph(graph, options, lambda graph: Session(graph).run)
+    floats, integer_ports = samples.each or list(map(list, quantized.probes)), options.io != "float"
+    samples = Samples(list(map(quantized.stored_inputs, floats)) if integer_ports else floats, samples.listed)
+    graph, sections = quantized.graph(integer_ports), {"quantization": quantized.facts}
+    return Job(
+        _title(model), graph, samples, (), [*graph.interface.notes, *quantized.notes], sections, quantized, floats
+    )
 
 
 def compile_job(job: Job, target: Target, options: Options) -> Program:

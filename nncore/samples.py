@@ -39,7 +39,7 @@ def output_names(graph: Graph) -> list[str]:
 def read_samples(data: Data, graph: Graph) -> Samples:
     """The graph's dimensions may be open."""
     names, dims = input_names(graph), [x.type.dims for x in graph.inputs]
-    with _reading(data):
+    with reading(data):
         arrays = [
             _with_sample_axis(convert(given, x.dtype, f"the input {name!r}", may_round=True), x.type.dims)
             for given, name, x in zip(_arrays(data, names, "input"), names, graph.inputs, strict=True)
@@ -64,7 +64,7 @@ def read_answers(data: Data, graph: Graph, samples: Samples) -> list[list[Array 
     """For each sample, the user's answer for each output that has one. Shapes are checked against results, later."""
     names, count = output_names(graph), len(samples.each)
     columns: list[Sequence[Array | None]] = []
-    with _reading(data):
+    with reading(data):
         for given, name, x in zip(_arrays(data, names, "output", every=False), names, graph.outputs, strict=False):
             if given is None:
                 columns.append([None] * count)
@@ -87,7 +87,7 @@ def as_npz(arrays: Mapping[str, Array]) -> bytes:
 
 
 @contextlib.contextmanager
-def _reading(data: Data) -> Iterator[None]:
+def reading(data: Data) -> Iterator[None]:
     try:
         yield
     except Error as error:
@@ -98,17 +98,26 @@ def _arrays(data: Data, names: Sequence[str], side: str, every: bool = True) -> 
     given = _load(data) if isinstance(data, str | os.PathLike) else data
     if isinstance(given, np.ndarray):
         given = [given]
-    keyed = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
+    return by_position(dict(given) if isinstance(given, Mapping) else dict(enumerate(given)), names, side, every)
+
+
+def by_position(keyed: Mapping[Any, Any], names: Sequence[str], side: str, every: bool = True) -> list[Any]:
     if len(keyed) == len(names) == 1:
         return list(keyed.values())
     return in_order(keyed, names, side, every)
 
 
 def _load(path: str | os.PathLike[str]) -> Mapping[str, Array] | Array:
+    with loading(), open(path, "rb") as file:  # noqa: PTH123
+        loaded = np.load(file)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Words the ways in which reading an array file fails."""
     try:
-        with open(path, "rb") as file:  # noqa: PTH123
-            loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        yield
     except FileNotFoundError:
         raise UsageError("there is no such file") from None
     except OSError as error:

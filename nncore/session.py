@@ -17,7 +17,7 @@ import numpy as np
 
 from nncore import hooks
 from nncore.errors import RunError, UsageError
-from nncore.options import ModelOptions
+from nncore.options import QuantizeOptions
 from nncore.runtime import host
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
 from nncore.runtime.cache import Cache, file_digest, key_of
@@ -70,7 +70,7 @@ class Session(Loop):
     """A model, compiled for this computer, with the bits that a device would give.
 
     A model with open dimensions is compiled once for each set of input shapes that it meets. Threads may share a
-    session, whose calls then take turns. The further keywords are those of `nncore.load`.
+    session, whose calls then take turns. The further keywords are those of `QuantizeOptions`.
     """
 
     def __init__(
@@ -79,15 +79,17 @@ class Session(Loop):
         if not isinstance(threads, int) or not 1 <= threads <= MOST_THREADS:
             raise UsageError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
         super().__init__(threads)
-        self._model, self._options, self._choice = model, ModelOptions(**options), target
+        self._model, self._options, self._choice = model, QuantizeOptions(**options), target
         self._threads, self._cc, self._cache = threads, cc or os.environ.get(COMPILER_VARIABLE), Cache()
         self._variants: dict[Any, _Variant] = {}
         self._compiling: dict[int, threading.Lock] = {}
         self._digest = file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
         self._path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
         self._key = None
-        if self._digest and isinstance(target, str):
+        if self._digest and isinstance(target, str) and not self._options.quantize:
             self._key = key_of(self._digest, self._options, target, threads, self._cc, _installation())
+        self.quantization: dict[str, Any] | None = None
+        """With `quantize`: what that cost, as in the report."""
         signature = self._signature()
         self._deciding: list[int] = []
         self.target: str = signature["target"]
@@ -128,6 +130,12 @@ class Session(Loop):
         graph = load_with(self._path if moved and self._path else self._model, self._options)
         if self._path and file_digest(self._path) != self._digest:
             raise UsageError(f"{self._path} has changed since this session began; start a new one")
+        if self._options.quantize:
+            from nncore.quantize import quantize_graph
+
+            quantized = quantize_graph(graph, self._options, lambda graph: Session(graph).run)
+            self.quantization = quantized.facts
+            return quantized.graph(integer_ports=self._options.io == "int")
         return graph
 
     @cached_property

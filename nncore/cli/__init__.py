@@ -20,6 +20,7 @@ COMMANDS = {
     "run": "run a model on samples, natively or in a simulator",
     "inspect": "show each layer's type, shape, range and cost",
     "compare": "compare the compiled code with the golden model, layer by layer",
+    "quantize": "quantise a float model, and write it as a QDQ ONNX file",
     "targets": "list the installed targets",
     "new-target": "write a plugin package with a working target",
 }

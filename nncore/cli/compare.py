@@ -14,20 +14,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--expect", type=Path, metavar="Y.npz", help="your own answers for --inputs")
     options.add_json(parser)
     options.add_model(parser)
+    options.add_quantization(parser)
     options.add_compilation(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore import hooks, pipeline
+    from nncore.report.quantization import print_layer_errors
     from nncore.report.summary import print_layers
 
     target, chosen = hooks.find_target(arguments.target or "native"), options.options_of(arguments)
     options.warn_of_plugins()
     job = pipeline.prepare(arguments.model, chosen)
+    if job.quantized:
+        job.sections["quantization"]["layers"] = job.quantized.layers(job.float_samples)
     report = pipeline.measure(job, pipeline.compile_job(job, target, chosen), chosen)
     if arguments.json:
         print(report.to_json(), end="")
     else:
+        if job.quantized:
+            print_layer_errors(job.quantized.facts)
         print_layers(report)
     if report.fault:
         raise Failure(report.fault)

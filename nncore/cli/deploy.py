@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", help="the prefix of every file and symbol (default: net)")
     options.add_json(parser)
     options.add_model(parser)
+    options.add_quantization(parser)
     options.add_compilation(parser)
     add = parser.add_argument_group("the deployment").add_argument
     add("--flash", type=options.checked(parse_size), metavar="512k", help="the most that code and weights may take")

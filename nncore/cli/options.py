@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nncore.errors import UsageError
-from nncore.options import GOALS, Options, parse_size
+from nncore.options import GOALS, QUANTIZE_CHOICES, Options, parse_size
 
 Parser = argparse.ArgumentParser
 SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
@@ -27,6 +27,17 @@ def add_model(parser: Parser) -> None:
     add("--input-type", dest="input_types", **pairs("INPUT=int8", _dtype), help="a float input that holds integers")
     add("--rounding", choices=("tflite-micro", "litert"), help="the TFLite runtime to equal (default: tflite-micro)")
     add("--strict", **SWITCH, help="refuse a model whose declared shapes are wrong")
+
+
+def add_quantization(parser: Parser) -> None:
+    add, choices = parser.add_argument_group("quantisation").add_argument, QUANTIZE_CHOICES
+    add("--quantize", choices=choices["quantize"], help="quantise a float model, with activations of this type")
+    add("--calibration", type=Path, metavar="DATA", help="real samples: an .npz, an .npy, or a folder of them")
+    add("--weights", choices=choices["weights"], help="the type of the weights (default: int8)")
+    add("--ranges", choices=choices["ranges"], help="how to choose each range (default: mse, the least error)")
+    add("--min-snr", type=float, metavar="DB", help="raise layers to 16 bits or float until every output has this SNR")
+    add("--max-accuracy-loss", type=float, metavar="POINTS", help="the same, for accuracy on labelled data")
+    add("--io", choices=choices["io"], help="what the model takes and gives (default: int for deployed C)")
 
 
 def add_compilation(parser: Parser) -> None:

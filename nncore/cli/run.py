@@ -15,12 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, metavar="Y.npz", help="the file to write; without it, the outputs are printed")
     add("--threads", type=int, metavar="N", help="for a target that runs on this computer (default: 1)")
     options.add_model(parser)
+    options.add_quantization(parser)
     options.add_compilation(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore.evaluate import evaluate
     from nncore.output import write_file
+    from nncore.report.quantization import describe_quantization
     from nncore.report.text import count, printable
     from nncore.samples import as_npz
 
@@ -38,5 +40,7 @@ def main(arguments: argparse.Namespace) -> None:
         print(f"{destination}: {count(len(job.samples.each), 'sample')}")
     for name, array in results.items():
         print(f"  {printable(name)}: {array.dtype.name}{list(array.shape)}" + ("" if destination else f"\n{array}"))
+    for title, text in describe_quantization(job.quantized.facts) if job.quantized else ():
+        print(f"{title}: {printable(text)}")
     for note in job.notes:
         print(f"note: {printable(note)}")

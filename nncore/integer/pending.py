@@ -58,7 +58,7 @@ class Pending:
         """The same tensor, of `shape`, with its moves applied to the operands."""
         if not self.moves:
             return self
-        arrays = [x if isinstance(x, Value) else _through(x, self.moves) for x in self.operands]
+        arrays = [x if isinstance(x, Value) else moved_constant(x, self.moves) for x in self.operands]
         if any(x is None or (isinstance(x, Value) and x.shape != self.shape) for x in arrays):
             return None
         operands: Any = tuple(self.moved(b, x) if isinstance(x, Value) else x for x in arrays)
@@ -125,7 +125,7 @@ def composed(expression: Scalar, parts: Sequence[Pending | Value | Array], shape
     return Pending(expression.substitute(arguments), tuple(operands), shape)
 
 
-def _through(array: Array, moves: Sequence[tuple[Op, Shape]]) -> Array | None:
+def moved_constant(array: Array, moves: Sequence[tuple[Op, Shape]]) -> Array | None:
     for move, shape in moves:
         array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
         if isinstance(move, View):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from nncore.report.quantization import describe_quantization
 from nncore.report.record import LayerReport, PortReport, Report
-from nncore.report.text import bold, count, print_table, printable, shortened
+from nncore.report.text import bold, count, print_table, printable
 
 COSTLIEST = 5
-NAME_WIDTH = 48
 HEADINGS = {"macs": "MACs"}
 
 
@@ -47,6 +47,8 @@ def figures(report: Report) -> list[tuple[str, str]]:
         ("flash", f"{flash} {report.weight_bytes:,} are weights"),
     ]
     lines += [("input", _port(port)) for port in report.inputs] + [("output", _port(port)) for port in report.outputs]
+    if "quantization" in report.sections:
+        lines += describe_quantization(report.sections["quantization"])
     return lines + [("note", note) for note in report.notes]
 
 
@@ -102,7 +104,7 @@ def _outcome(layer: LayerReport) -> tuple[str, str]:
 
 
 def _names(layer: LayerReport) -> tuple[str, str, str]:
-    return shortened(layer.name, NAME_WIDTH), layer.operator, layer.kernel
+    return layer.name, layer.operator, layer.kernel
 
 
 def _port(port: PortReport) -> str:

@@ -34,7 +34,7 @@ def _integer_operator(name: str) -> Callable[[Callable[..., Value]], Callable[..
     """The function gets whole numbers for its attributes, which files store as numbers or as tensors."""
 
     def register(function: Callable[..., Value]) -> Callable[..., Value]:
-        def imported(b: Builder, x: Value, *inputs: Value, **attributes: Any) -> Value:
+        def imported(b: Builder, x: Value, /, *inputs: Value, **attributes: Any) -> Value:
             numbers = {key: each if isinstance(each, list) else _whole(key, each) for key, each in attributes.items()}
             return b.cast(function(b, x, *inputs, **numbers), x.dtype if is_float(x.dtype) else I32)
 
@@ -145,23 +145,23 @@ def softmax(b: Builder, x: Value, coeffA: int, coeffB: int, coeffC: int, log2: i
 
     powers = b.map(power, _below_peak(b, x))
     total = b.reduce("add", powers, [-1])
-    return b.map(lambda power, total: (power * (n_levels - 1) / total - n_levels // 2).cast(I8), powers, total)
+    return b.map(lambda power, total: (power * (n_levels - 1) / total).min(n_levels - 1), powers, total)
 
 
 def _halvings(below: Scalar) -> Scalar:
     return (below + 16) >> 5
 
 
-def _shares(b: Builder, below: Value, total: Value, top: int, levels: int) -> Value:
+def _shares(b: Builder, below: Value, total: Value, top: int) -> Value:
     inverse = b.map(lambda total: top * 256 / total, total)
-    return b.map(lambda below, inverse: ((inverse >> _halvings(below)) - levels // 2).cast(I8), below, inverse)
+    return b.map(lambda below, inverse: (inverse >> _halvings(below)).clamp(0, top), below, inverse)
 
 
 @_integer_operator("ITAMax")
 def ita_max(b: Builder, x: Value, n_levels: int) -> Value:
     below = _below_peak(b, x)
     total = b.reduce("add", b.map(lambda below: 256 >> _halvings(below), below), [-1])
-    return _shares(b, below, total, n_levels - 1, n_levels)
+    return _shares(b, below, total, n_levels - 1)
 
 
 @_integer_operator("ITAPartialMax")
@@ -180,7 +180,7 @@ def ita_partial_max(b: Builder, x: Value, n_levels: int, group_width: int) -> Va
 
     start = [b.full([*rows, 1], fill, I32) for fill in (-128, 0)]
     _, total = b.repeat(step, groups.shape[0], start, [groups])
-    return _shares(b, _below_peak(b, x), total, n_levels // 2 - 1, n_levels)
+    return _shares(b, _below_peak(b, x), total, n_levels // 2 - 1)
 
 
 def _gelu(x: Scalar, knee: int, one: int) -> Scalar:

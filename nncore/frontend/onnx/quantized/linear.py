@@ -6,6 +6,7 @@ import numpy as np
 
 from nncore.errors import ModelError
 from nncore.frontend.onnx.arguments import along
+from nncore.frontend.onnx.operators.casts import convert
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.tensors import dtype_of
 from nncore.integer import Dequantize, Grid, Quantize
@@ -69,8 +70,6 @@ def quantize(
     def stored(x: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
         if is_integer(dtype):
             return quantized(x.cast(real), scale.cast(real), zero, dtype)
-        from nncore.frontend.onnx.operators.casts import convert
-
         steps = (x.cast(real) / scale.cast(real)).cast(F32)
         return convert(select(zero.cast(F32).eq(0), steps, steps + zero.cast(F32)), dtype, bool(saturate))
 

@@ -1,0 +1,46 @@
+"""`nncore quantize`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from nncore.cli import options
+from nncore.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT.onnx", help="the QDQ ONNX file to write")
+    options.add_json(parser)
+    options.add_model(parser)
+    options.add_quantization(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore.output import write_file
+    from nncore.pipeline import prepare
+    from nncore.report.quantization import describe_quantization
+    from nncore.report.text import printable
+
+    destination, arguments.quantize = arguments.output, arguments.quantize or "int8"
+    chosen = options.options_of(arguments)
+    if destination is None:
+        raise UsageError("give the file to write with -o OUT.onnx")
+    if arguments.io == "int":
+        raise UsageError("a QDQ file takes and gives floats; leave --io out")
+    for source in (arguments.model, arguments.calibration, arguments.inputs):
+        if source and source.exists() and destination.exists() and destination.samefile(source):
+            raise UsageError(f"-o would overwrite {source}")
+    job = prepare(arguments.model, chosen)
+    assert job.quantized is not None
+    content = job.quantized.to_onnx()
+    write_file(destination, content)
+    if arguments.json:
+        print(json.dumps(job.sections, indent=1))
+        return
+    print(f"{destination}: {len(content):,} bytes")
+    for title, text in describe_quantization(job.quantized.facts):
+        print(f"  {title}: {printable(text)}")
+    for note in job.notes:
+        print(f"note: {printable(note)}")

@@ -1,0 +1,154 @@
+"""What calibration has learnt about a model, and the grids and weights that follow from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncore.errors import Unsupported, UsageError
+from nncore.integer import Grid
+from nncore.ir import Array, Graph, Node, Value
+from nncore.ir.types import F32, F64
+from nncore.ops import Conv, Map, MatMul, Repeat, constant_of
+from nncore.quantize.equalization import site_gains
+from nncore.quantize.grids import Method, choose_grid, covering
+from nncore.quantize.layers import accumulates, in_layers, is_composite, is_curve, weights_of
+from nncore.quantize.observation import Moments, Spread, probed
+from nncore.quantize.sites import Site, all_nodes, find_sites
+from nncore.quantize.weights import channel_scales, round_weights
+
+Run = Callable[..., Sequence[Array]]
+_SMALL = 2**10
+"""Elements. A tensor this small costs next to nothing at 16 bits."""
+
+
+class Rounded(NamedTuple):
+    """Weights as whole numbers in the layout of the float ones; their step, and the bias that they lack, by channel."""
+
+    steps: Array
+    scale: Array
+    correction: Array
+
+
+class Calibration:
+    def __init__(self, graph: Graph, method: Method, weight_bits: int) -> None:
+        self.graph, self.method, self.weight_bits = in_layers(graph), method, weight_bits
+        self.site_of = find_sites(self.graph)
+        self.sites = [site for site in dict.fromkeys(self.site_of.values()) if site.values]
+        if not any(site.readers for site in self.sites):
+            raise Unsupported("the model computes nothing in float32, so there is nothing to quantise")
+        self.spreads: dict[Value, Spread] = {}
+        self._moments: dict[Node, Moments] = {}
+        self.gains, self.grid, self.rounded = cache(self._gains), cache(self._grid), cache(self._rounded)
+
+    def observe(self, samples: Iterable[Sequence[Array]], count: int, compile_graph: Callable[[Graph], Run]) -> None:
+        self.spreads = {value: Spread(value, count) for site in self.sites for value in site.sources}
+        observers: dict[Value, list[Spread | Moments]] = {value: [spread] for value, spread in self.spreads.items()}
+        for node in all_nodes(self.graph):
+            weights = weights_of(node)
+            if weights is not None and (isinstance(node.op, Conv) or weights.size == np.prod(weights.shape[-2:])):
+                self._moments[node] = Moments(node, count)
+                observers.setdefault(node.inputs[0], []).append(self._moments[node])
+        graph, order = probed(self.graph, list(observers))
+        run = compile_graph(graph)
+        for sample in samples:
+            for value, array in zip(order, run(*sample), strict=True):
+                for observer in observers[value]:
+                    observer.add(array)
+        for value, spread in self.spreads.items():
+            if not np.isfinite([spread.low, spread.high]).all():
+                place = f"{value.producer.origin}" if value.producer and value.producer.origin else repr(value.name)
+                raise UsageError(f"on the calibration data, {place} gives NaN or infinity, which no integer can hold")
+
+    def usual_bits(self, bits: int) -> dict[Site, int]:
+        """Among 8-bit tensors, those that no product reads get 16 bits where that costs next to nothing."""
+        sizes = {site: max(value.type.size for value in site.values) for site in self.sites}
+        small = max(max(sizes.values()) // 16, _SMALL)  # type: ignore[operator]
+
+        def is_fine(site: Site) -> bool:
+            readers = [node for node, _ in site.readers]
+            if site.is_port or any(isinstance(node.op, Conv | MatMul) for node in readers):
+                return False
+            in_loop = any(isinstance(user.op, Repeat) for value in site.values for user, _ in value.uses)
+            if sizes[site] <= small or (site.is_nested and not in_loop) or any(is_composite(n.op) for n in readers):
+                return True
+            return len(readers) == len(site.values) == 1 and _is_fused(site.values[0], readers[0])
+
+        return {site: 16 if is_fine(site) else bits for site in self.sites}
+
+    def _gains(self, site: Site, bits: int | None) -> dict[Value, Array]:
+        return site_gains(site, self.spreads) if bits == 8 else {}
+
+    def _grid(self, site: Site, bits: int) -> Grid:
+        gains, samples, low, high = self.gains(site, bits), [], 0.0, 0.0
+        for value in site.sources:
+            spread, gain = self.spreads[value], gains.get(value, np.ones(1)).ravel().astype(F32)
+            samples.append(spread.rows * gain)
+            low, high = min(low, (spread.low * gain).min()), max(high, (spread.high * gain).max())
+        for array in site.constants:
+            finite = array[np.abs(array) < 1e30]
+            low, high = min(low, finite.min(initial=0)), max(high, finite.max(initial=0))
+        leaves = site.is_port and any(value in self.graph.outputs for value in site.values)
+        if leaves and all(is_composite(value.op) and value.op.name == "softmax" for value in site.sources) and samples:
+            return covering(0, max(1, high), bits)
+        method = "minmax" if leaves or any(array.any() for array in site.constants) else self.method
+        return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads))
+
+    def _rounded(self, node: Node, bits: int) -> Rounded:
+        """For a product whose input has `bits`."""
+        weights, site = weights_of(node), self.site_of[node.inputs[0]]
+        assert weights is not None
+        gain = self.gains(site, bits).get(node.inputs[0], np.ones(1)).ravel()
+        gain = np.broadcast_to(gain, node.inputs[0].type.fixed[-1])
+        if isinstance(node.op, Conv):
+            groups, arranged = node.op.groups, weights
+            gain = np.tile(gain.reshape(groups, -1), int(np.prod(weights.shape[1:-1])))
+        else:
+            groups, arranged = 1, np.moveaxis(weights, -1, 0)
+            gain = np.tile(gain, int(np.prod(weights.shape[:-2])))[None]
+        w = arranged.reshape(groups, len(arranged) // groups, -1).astype(F64) / gain[:, None]
+        moments = self._moments.get(node)
+        mean, covariance = moments.result() if moments else (np.zeros_like(gain), None)
+        importance = np.ones_like(gain)
+        if covariance is not None:
+            covariance = covariance * gain[:, :, None] * gain[:, None, :]
+            importance = np.einsum("gii->gi", covariance) + np.square(mean * gain) / 16 + 1e-30
+        # A step so fine that the bias would overflow its accumulator is of no use.
+        bias = np.abs(constant_of(node.output.uses[0][0].inputs[1])).reshape(groups, -1, 1)  # type: ignore[arg-type]
+        scale = np.maximum(channel_scales(w, importance, self.weight_bits), bias / self.grid(site, bits).scale / 2**29)
+        steps = round_weights(w / scale, covariance, moments.count if moments else 0, self.weight_bits)
+        correction = ((w - steps * scale) * (mean * gain)[:, None]).sum(2)
+        steps = steps.reshape(arranged.shape)
+        return Rounded(
+            steps if isinstance(node.op, Conv) else np.moveaxis(steps, 0, -1), scale.ravel(), correction.ravel()
+        )
+
+
+def _is_fused(value: Value, reader: Node) -> bool:
+    """Whether the value passes from one plain map to the next, and so never reaches memory."""
+    writer = value.producer
+    if writer is None or not isinstance(writer.op, Map) or not isinstance(reader.op, Map) or is_curve(reader):
+        return False
+    return not any(accumulates(x.producer) for x in writer.inputs) and reader.output.shape == value.shape
+
+
+def _only_reader(site: Site, spreads: dict[Value, Spread]) -> Callable[[Array], Any] | None:
+    """The curve or the softmax that alone reads a site, as a function of its rows."""
+    readers = [node for node, _ in site.readers]
+    if site.is_port or len(readers) != 1 or len(site.sources) != 1:
+        return None
+    node, source = readers[0], site.sources[0]
+    if is_curve(node) and len(node.inputs) == 1:
+        return node.op.expression.evaluate
+    along_rows = is_composite(node.op) and dict(node.op.attributes).get("axis") == source.rank - 1
+    if along_rows and node.op.name == "softmax" and node.inputs[0] is source and spreads[source].channels > 1:
+        return _softmax
+    return None
+
+
+def _softmax(rows: Array) -> Array:
+    powers = np.exp(rows - rows.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)

@@ -1,0 +1,112 @@
+"""Chooses the range of a grid from the numbers that were seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from nncore.integer import Grid
+from nncore.ir import Array
+from nncore.ir.types import F64, I8, I16
+
+Method: TypeAlias = Literal["mse", "minmax", "percentile"]
+METHODS = "mse", "minmax", "percentile"
+_PERCENTILE = 99.99
+_HEADROOM = 2.0
+"""At 16 bits, a bit is better spent on values that calibration did not see."""
+_CLIPPING_WEIGHT = 8.0
+"""Clipping errors all point one way and hit the strongest features, so they harm more than rounding of equal power."""
+_FRACTIONS = np.concatenate([np.geomspace(1, 0.25, 24, endpoint=False), np.geomspace(0.25, 2.0**-14, 25)])
+
+
+def covering(low: float, high: float, bits: int) -> Grid:
+    """int8 with a zero point, or int16 without one, as integer kernels expect them."""
+    if high - low < 1e-30:
+        low, high = -1.0, 1.0
+    if bits == 16:
+        return Grid.of(I16, max(-low, high) / 32767)
+    below = round(-low / (high - low) * 255)
+    below = min(max(below, int(low < 0)), 255 - int(high > 0))
+    return Grid.of(I8, max(-low / max(below, 1), high / max(255 - below, 1)), below - 128)
+
+
+def choose_grid(
+    samples: Sequence[Array],
+    low: float,
+    high: float,
+    bits: int,
+    method: Method,
+    reader: Callable[[Array], Array] | None,
+) -> Grid:
+    """`reader` is the one function that reads the tensor, if there is one: only its errors count then."""
+    values = np.concatenate([np.zeros(1), *(rows.ravel() for rows in samples)]).astype(F64)
+    if method == "percentile":
+        low, high = np.percentile(values, [100 - _PERCENTILE, _PERCENTILE]).tolist()
+        low, high = min(low, 0), max(high, 0)
+    if bits == 16:
+        low, high = low * _HEADROOM, high * _HEADROOM
+    if method != "mse" or (bits == 16 and reader is None):
+        return covering(low, high, bits)
+    if bits == 8 and (exact := _lattice(values, low, high)):
+        return exact
+    error = _plain_error(values) if reader is None else _error_after(reader, samples)
+    if bits == 16:
+        return min((covering(low * part, high * part, bits) for part in _FRACTIONS[::4]), key=error)
+    best_low, best_high = low, high
+    for _ in range(2 if low and high else 1):
+        if low:
+            best_low = min(low * _FRACTIONS, key=lambda end: error(covering(end, best_high, bits)))
+        if high:
+            best_high = min(high * _FRACTIONS, key=lambda end: error(covering(best_low, end, bits)))
+    return covering(best_low, best_high, bits)
+
+
+def _ends(grid: Grid) -> Array:
+    limits = np.iinfo(grid.dtype)
+    return grid.dequantize(np.array([limits.min, limits.max]))
+
+
+def _plain_error(values: Array) -> Callable[[Grid], float]:
+    """Rounding is taken as noise on every value but 0, which is exact."""
+    ordered = np.sort(values[values != 0])
+
+    def error(grid: Grid) -> float:
+        low, high = _ends(grid)
+        first, last = np.searchsorted(ordered, [low, high])
+        clipped = np.square(ordered[:first] - low).sum() + np.square(ordered[last:] - high).sum()
+        return float(len(ordered) * grid.scale.astype(F64) ** 2 / 12 + _CLIPPING_WEIGHT * clipped)
+
+    return error
+
+
+def _error_after(reader: Callable[[Array], Array], samples: Sequence[Array]) -> Callable[[Grid], float]:
+    rows = np.concatenate(samples)
+    extreme = np.argsort(rows.max(1) - rows.min(1) if rows.shape[1] > 1 else np.abs(rows[:, 0]))[::-1]
+    rows = rows[extreme[:: -(-rows.size // 2**13)]]
+    exact = reader(rows)
+
+    def error(grid: Grid) -> float:
+        rounded, clipped = reader(grid.dequantize(grid.quantize(rows))), reader(np.clip(rows, *_ends(grid)))
+        with np.errstate(all="ignore"):
+            total = (
+                np.square(rounded - clipped, dtype=F64).sum()
+                + _CLIPPING_WEIGHT * np.square(clipped - exact, dtype=F64).sum()
+            )
+        return float(np.nan_to_num(total, nan=np.inf))
+
+    return error
+
+
+def _lattice(values: Array, low: float, high: float) -> Grid | None:
+    """Data that was once bytes, such as pixels, loses nothing on the grid that it came from."""
+    levels = np.unique(values[1:])
+    if not 32 <= len(levels) <= 256:
+        return None
+    steps = np.rint((levels - levels[0]) / np.diff(levels).min())
+    step = (levels[-1] - levels[0]) / steps[-1]
+    if np.abs(levels - levels[0] - steps * step).max() > step / 100 or (high - low) / step > 255.01:
+        return None
+    below = min(round(-low / step + 0.01), 255)
+    return Grid.of(I8, step, below - 128) if abs(levels[0] / step - round(levels[0] / step)) < 0.05 else None

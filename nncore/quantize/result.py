@@ -1,0 +1,82 @@
+"""A quantised model, and what can be said about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nncore.golden import Golden
+from nncore.integer import lower
+from nncore.ir import Array, Graph, Value
+from nncore.ir.types import is_float
+from nncore.ops import constant_of
+from nncore.quantize.marking import Marking
+from nncore.quantize.quality import decibels, energies
+
+
+@dataclass(frozen=True)
+class Quantized:
+    marking: Marking
+    facts: dict[str, Any]
+    """For the report."""
+    notes: Sequence[str]
+    probes: Sequence[Sequence[Array]]
+    """A few of the samples that the quality was measured on."""
+
+    def graph(self, integer_ports: bool = False) -> Graph:
+        return lower(self.marking.graph(integer_ports), fixed_point=True)
+
+    def to_onnx(self) -> bytes:
+        from nncore.frontend.onnx.export import export_onnx
+
+        return export_onnx(self.marking.graph()).SerializeToString()
+
+    def stored_inputs(self, sample: Sequence[Array]) -> list[Array]:
+        """A sample of the float model, for the graph with integer ports."""
+        grids = map(self.marking.grid, self.marking.source.inputs)
+        return [grid.quantize(x) if grid else x for x, grid in zip(sample, grids, strict=True)]
+
+    def layers(self, samples: Sequence[Sequence[Array]]) -> list[dict[str, Any]]:
+        """For each layer: the SNR of its result against the float model's, and what its own grid alone would allow."""
+        marking = self.marking
+        exact, rounded = Golden(marking.source), Golden(marking.graph())
+        shown = [value for node in marking.source for value in node.outputs if marking.is_computed(value)]
+        old = {marking.stored[value]: value for value in shown}
+        totals = {value: np.zeros((2, 2)) for value in shown}
+        floats: dict[Value, Array] = {}
+
+        def compare(new: Value, array: Array) -> None:
+            if (value := old.get(new)) is not None:
+                grid, wanted = marking.grid(value), floats.pop(value) * marking.gains.get(value, 1)
+                own = grid.dequantize(grid.quantize(wanted)) if grid else wanted
+                results = grid.dequantize(array) if grid else array, own
+                gain = marking.gains.get(value, 1)
+                totals[value] += [energies(wanted / gain, each / gain) for each in results]
+
+        for sample in samples:
+            exact.run(*sample, observe=floats.__setitem__)
+            rounded.run(*sample, observe=compare)
+        return [
+            {
+                "name": origin.name if (origin := value.producer and value.producer.origin) else value.name or "",
+                "operator": origin.operator if origin else "",
+                "dtype": marking.stored[value].dtype.name,
+                "snr": round(decibels(*total[0]), 2),
+                "grid_snr": round(decibels(*total[1]), 2),
+            }
+            for value, total in totals.items()
+        ]
+
+
+def float_layers(graph: Graph) -> Iterator[str]:
+    """The layers that touch a float."""
+    for node in graph:
+        expression = getattr(node.op, "expression", None)
+        dtypes = [part.dtype for part in (*node.outputs, *(expression.walk() if expression else ()))]
+        if node.inputs and any(map(is_float, dtypes)) and any(constant_of(x) is None for x in node.inputs):
+            yield node.origin.name if node.origin else node.op.kind
+        for body in node.op.bodies:
+            yield from float_layers(body)
