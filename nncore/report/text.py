@@ -1,4 +1,4 @@
-"""Text for a terminal or a pipe. Only a terminal gets bold type, and has long names shortened."""
+"""Text for a terminal or a pipe. Only a terminal gets bold type."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Container, Sequence
 
-LEAST_WIDTH = 16
+LEAST_WIDTH, NAME_WIDTH = 16, 56
 
 
 def printable(text: object) -> str:
@@ -25,21 +25,24 @@ def count(number: int, noun: str) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """The end of a layer's name says the most."""
-    return text if len(text) <= width else f"...{text[3 - width :]}"
+    """Both ends of a layer's name say more than its middle."""
+    head = (width - 3) * 2 // 3
+    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
 
 
 def print_table(
     heads: Sequence[str], rows: Sequence[Sequence[object]], right: Container[str] = (), names: str | None = None
 ) -> None:
-    """Columns in `right` are aligned right, and the one called `names` gives way on a narrow terminal."""
+    """Columns in `right` are aligned right, and the one called `names` is shortened to fit."""
     cells = [
         [f"{cell:,}" if type(cell) is int else printable("" if cell is None else cell) for cell in row] for row in rows
     ]
     widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
-    if names and sys.stdout.isatty():
-        column, spare = heads.index(names), shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
-        widths[column] = min(widths[column], max(LEAST_WIDTH, widths[column] + spare))
+    if names:
+        column, room = heads.index(names), NAME_WIDTH
+        if sys.stdout.isatty():
+            room = widths[column] + shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
+        widths[column] = min(widths[column], max(LEAST_WIDTH, room))
 
     def line(row: Sequence[str]) -> str:
         parts = zip(heads, map(shortened, row, widths), widths, strict=True)

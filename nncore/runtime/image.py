@@ -16,11 +16,6 @@ from nncore.ops import constant_of
 from nncore.runtime.tools import Compiler, write_files
 from nncore.target import Platform, Program
 
-# clang's freestanding targets come without a C library's headers.
-_STRING_H = """#include <stddef.h>
-void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_t), *memset(void *, int, size_t);
-"""
-
 
 @dataclass(frozen=True)
 class Image:
@@ -50,14 +45,13 @@ def build_image(program: Program, platform: Platform, compiler: Compiler, folder
         "harness.c": resources.files("nncore.runtime").joinpath("harness.c").read_text("utf-8"),
         "port.c": platform.source,
         "link.ld": platform.linker_script,
-        "include/string.h": _STRING_H,
     }
     write_files({f"model/{name}": content for name, content in program.files.items()}, folder)
     write_files({name: text.encode() for name, text in texts.items()}, folder)
 
     flags, link = ["-g0"], list(platform.flags)
     if platform.freestanding:
-        flags += ["-ffreestanding", "-ffunction-sections", "-fdata-sections", "-idirafter", "include"]
+        flags += ["-ffreestanding", "-ffunction-sections", "-fdata-sections"]
         flags += ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
         link += ["-ffreestanding", "-Wl,--gc-sections", *([] if compiler.is_zig else ["-nostartfiles"])]
     if platform.linker_script:

@@ -30,6 +30,12 @@ class _Maker:
         low, high = limits(self.dtype)
         return int(self.pick(low, low, high, (low + high + 1) // 2, self.random.integers(low, high)))
 
+    def clamp(self, zero: int) -> dict[str, int]:
+        """None, ReLU or ReLU6, wherever that leaves the result room to vary."""
+        low, high = limits(self.dtype)
+        top = zero + (high - low) // 3
+        return self.pick({}, {"low": zero}, {"low": zero, "high": top}) if top <= high else {}
+
     def input(self, shape: list[int], zero: int) -> Value:
         self.ports.append(Port(f"x{len(self.ports)}", zero_point=zero))
         return self.b.input(self.ports[-1].name, self.dtype, shape)
@@ -71,7 +77,7 @@ class _Maker:
         if self.pick(False, False, True):
             scale = 2.0 ** np.round(np.log2(scale))  # makes ties common
         zero = self.zero()
-        clamp = self.pick({}, {"low": zero}, {"low": zero, "high": min(zero + reach // 3, limits(self.dtype)[1])})
+        clamp = self.clamp(zero)
         rounding = self.pick(Rounding.TWICE, Rounding.TWICE, Rounding.TWICE, Rounding.HALF_UP, Rounding.HALF_AWAY, None)
         if rounding is None and total.dtype == I32:
             return self.b.map(
@@ -123,7 +129,7 @@ def _add(m: _Maker) -> Value:
         return m.b.map(m.pick(lambda a, c: a + c, lambda a, c: (a + c).max(0)), x, y)
     headroom = 15 if m.dtype == I16 else 20
     scales = [*m.random.permutation([0.5, m.random.uniform(0.05, 0.5)]), m.random.uniform(0.7, 2) / 2**headroom]
-    clamp = m.pick({}, {"low": zeros[2]})
+    clamp = m.clamp(zeros[2])
 
     def scaled(value: Scalar, which: int) -> Scalar:
         multiplier, shift = map(int, _fixed_point(np.asarray(scales[which])))

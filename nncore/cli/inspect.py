@@ -1,0 +1,35 @@
+"""`nncore inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from nncore.cli import options
+from nncore.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_json(parser)
+    parser.add_argument("--dot", **options.SWITCH, help="print the graph for Graphviz, and nothing else")
+    options.add_model(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore.ir import to_dot
+    from nncore.model import fix, load_with
+    from nncore.report.inspection import inspect, print_inspection
+    from nncore.samples import read_samples
+
+    if arguments.json and arguments.dot:
+        raise UsageError("choose either --json or --dot")
+    graph = load_with(arguments.model, options.options_of(arguments))
+    options.warn_of_plugins()
+    if arguments.inputs:
+        graph, _ = fix(graph, read_samples(arguments.inputs, graph).each)
+    if arguments.dot:
+        print(to_dot(graph))
+    elif arguments.json:
+        print(json.dumps(inspect(graph), indent=1))
+    else:
+        print_inspection(arguments.model.name, inspect(graph))
