@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from operator import index
 from typing import Any
 
@@ -266,6 +267,14 @@ def _is_integer_network(model: ModelProto) -> bool:
         return False
     arrays = [*map(numpy_helper.to_array, tensors), *(np.array([each.f, *each.floats]) for each in attributes)]
     return all(map(holds_whole_numbers, arrays))
+
+
+@overload("HardSwish", on=Value)
+def hardswish_with_leftovers(b: Builder, x: Value, *, node: Source, **attributes: Any) -> Any:
+    """Float versions of integer networks keep the attributes of iHardswish, which no longer mean anything."""
+    if attributes.keys() != {"one_over_six", "three", "six"}:
+        return NotImplemented
+    return replace(node, attributes={}).lower(b, x)
 
 
 def _in_every_domain(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nncore.errors import OpenDimension, Unsupported
+from nncore.errors import Unsupported
 from nncore.frontend.onnx.model import Model
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, plain
 from nncore.frontend.onnx.tensors import text
 from nncore.frontend.shared.capacities import give_capacities
 from nncore.ir import Graph, Interface, Port, Value
-from nncore.ir.dims import symbols
 
 
 def finish(model: Model, items: Sequence[Item]) -> Graph:
@@ -19,8 +18,7 @@ def finish(model: Model, items: Sequence[Item]) -> Graph:
     graph = model.builder.finish(*(value for _, value in outputs))
     unresolved, bound = model.unresolved, model.is_bound
     if model.extents.capacities and not bound:
-        open_names = symbols(dim for value in graph.inputs for dim in value.type.dims or ())
-        unresolved = unresolved or OpenDimension(open_names or [str(value.name) for value in graph.inputs])
+        unresolved = unresolved or model.open_inputs()
     graph.interface = Interface(
         inputs=tuple(Port(str(value.name)) for value in graph.inputs),
         outputs=tuple(Port(name) for name, _ in outputs),
@@ -39,5 +37,7 @@ def _named_tensors(model: Model, items: Sequence[Item]) -> Iterator[tuple[str, V
             raise Unsupported(f"the output {name!r} is an empty optional; export the model without it")
         if isinstance(item, Tensors):
             yield from ((f"{name}.{position}", value) for position, value in enumerate(item.items))
+        elif plain(item).type.dims == () and [dim.dim_value for dim in declared.type.tensor_type.shape.dim] == [1]:
+            yield name, model.builder.reshape(plain(item), [1])  # some tools know no scalars
         else:
             yield name, plain(item)
