@@ -11,7 +11,7 @@ from nncore.ir import Array, Dim, Value
 from nncore.ir.dims import ceil_div, maximum, product
 from nncore.ir.types import arithmetic_type
 from nncore.ops.builder import Builder, axis_of
-from nncore.ops.scalar import Scalar, apply
+from nncore.ops.scalar import Scalar, apply, select
 from nncore.ops.window import Window
 
 
@@ -28,15 +28,22 @@ def mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     return b.map(lambda total, n: (total / n.cast(wide)).cast(x.dtype), b.reduce("add", x, axes, dtype=wide), count)
 
 
+def log_of_sum(b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """`log(sum(x))`, which stays accurate when one term is 1 and dwarfs the rest, as in a confident log-softmax."""
+    ones = b.reduce("add", b.map(lambda x: x.eq(1).cast(x.dtype), x), axes)
+    rest = b.reduce("add", b.map(lambda x: select(x.eq(1), 0, x), x), axes)
+    return b.map(lambda ones, rest: select(ones > 0, apply("log1p", ones - 1 + rest), apply("log", rest)), ones, rest)
+
+
 def softmax(b: Builder, x: Value, axis: int, log: bool = False) -> Value:
     axis, wide = axis_of(axis, x.rank), arithmetic_type(x.dtype)
 
     def body(b: Builder, x: Value) -> list[Value]:
         peak = b.reduce("max", x, [axis])
         powers = b.map(lambda x, peak: apply("exp", x - peak), x, peak)
-        total = b.reduce("add", powers, [axis])
         if log:
-            return [b.map(lambda x, peak, offset: x - peak - offset, x, peak, b.apply("log", total))]
+            return [b.map(lambda x, peak, offset: x - peak - offset, x, peak, log_of_sum(b, powers, [axis]))]
+        total = b.reduce("add", powers, [axis])
         return [b.apply("mul", powers, b.map(lambda total: 1 / total, total))]
 
     return b.cast(b.call("log_softmax" if log else "softmax", body, b.cast(x, wide), axis=axis)[0], x.dtype)

@@ -38,7 +38,10 @@ def load_onnx(proto: ModelProto, options: ImportOptions, path: Path | None = Non
         declared = _declared_inputs(proto)
         inputs = add_inputs(model.builder, declared, options)
         names.items |= {name: model.builder.cast(value, declared[name].dtype) for name, value in inputs.items()}
-        return integer_kernels(model, finish(model, names.import_graph(proto.graph)))
+        outputs = names.import_graph(proto.graph)
+        if model.unresolved:
+            model.refuse_unsupported()
+        return integer_kernels(model, finish(model, outputs))
     except Error:
         model.refuse_unsupported()
         raise

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnx import TensorProto
 
-from nncore.errors import ModelError
+from nncore.frontend.onnx.errors import Damaged
 
 
 class ExternalData:
@@ -22,24 +22,24 @@ class ExternalData:
         location = entries.get("location", "")
         what = f"the data of the tensor {tensor.name!r}, in {location!r},"
         if self.model_path is None:
-            raise ModelError(f"{what} needs the model's folder; load the model by its path")
+            raise Damaged(f"{what} needs the model's folder; load the model by its path")
         # Model caches keep a model and its data as links into one other folder.
         folders = self.model_path.parent.resolve(), self.model_path.resolve().parent
         try:
             path = (self.model_path.parent / location).resolve()
             if not any(map(path.is_relative_to, folders)):
-                raise ModelError(f"{what} lies outside the model's folder")
+                raise Damaged(f"{what} lies outside the model's folder")
             offset, size = int(entries.get("offset", 0)), path.stat().st_size
             length = int(entries.get("length", size - offset))
             if not path.is_file() or min(offset, length) < 0 or offset + length > size:
-                raise ModelError(f"{what} is cut short")
+                raise Damaged(f"{what} is cut short")
             self.files[path] = None
             with path.open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
-        except ModelError:
+        except Damaged:
             raise
         except FileNotFoundError:
-            raise ModelError(f"{what} is missing; keep that file beside the model") from None
+            raise Damaged(f"{what} is missing; keep that file beside the model") from None
         except (OSError, RuntimeError, ValueError) as error:
-            raise ModelError(f"{what} cannot be read: {error}") from None
+            raise Damaged(f"{what} cannot be read: {error}") from None

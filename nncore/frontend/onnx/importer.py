@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 
 from nncore.errors import Error, ModelError, Unsupported
 from nncore.frontend.onnx import inference
+from nncore.frontend.onnx.errors import Damaged, Undefined
 from nncore.frontend.onnx.model import Meaning, Model, domain_of, name_of, nested_nodes, opsets_of, version_of
 from nncore.frontend.onnx.registry import Deferred, Item, Operator, plain
 from nncore.frontend.onnx.tensors import array_of, text
@@ -58,7 +59,7 @@ class Source:
         if meaning.function is not None:
             return self._inline(meaning.function, b, inputs, attributes, own_origins=True)
         inputs = tuple(map(plain, inputs))
-        body = inference.function_body(meaning.schema, self.proto, self.version, inputs)
+        body = inference.function_body(self, inputs)
         defaults = [each.default_value for each in meaning.schema.attributes.values()]  # type: ignore[union-attr]
         attributes = {each.name: self.names.attribute(each) for each in defaults if each.type} | attributes
         return self._inline(body, b, inputs, attributes, own_origins=False)
@@ -139,7 +140,7 @@ class Names:
                 value.name = name
                 return value
             names = names.outer
-        raise _Undefined(f"nothing defines {name!r}")
+        raise Undefined(f"nothing defines {name!r}")
 
     def import_graph(self, graph: GraphProto) -> list[Item]:
         self.stored = {each.name: each for each in graph.initializer}
@@ -150,14 +151,14 @@ class Names:
 
     def run(self, nodes: Sequence[NodeProto]) -> None:
         if self.model.depth >= DEEPEST_NESTING:
-            raise ModelError(f"functions and bodies nest more than {DEEPEST_NESTING} deep; does one call itself?")
+            raise Damaged(f"functions and bodies nest more than {DEEPEST_NESTING} deep; does one call itself?")
         origin = self.b.origin
         self.model.depth += 1
         try:
             for position, node in enumerate(nodes):
                 try:
                     self._import_node(node)
-                except _Undefined:
+                except Undefined:
                     for later in _in_order(nodes[position:]):
                         self._import_node(later)
                     break
@@ -172,7 +173,7 @@ class Names:
         try:
             value = helper.get_attribute_value(attribute)
         except ValueError:
-            raise ModelError(f"the attribute {attribute.name!r} is damaged") from None
+            raise Damaged(f"the attribute {attribute.name!r} is damaged") from None
         if kind in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
             return array_of(value, self.model.external)
         if kind == AttributeProto.STRINGS:
@@ -191,9 +192,8 @@ class Names:
             if len(results) < len(outputs) and any(outputs[len(results) :]):
                 raise ModelError(f"it names {len(outputs)} outputs, but has {len(results)}")
             for name, result in zip(outputs, results, strict=False):
-                self.items[name] = result
-                if type(result) is Value and self.prefix is not None:
-                    self._label(result, name)
+                labelled = type(result) is Value and self.prefix is not None
+                self.items[name] = self._labelled(result, name) if labelled else result  # type: ignore[arg-type]
         except Error as error:
             error.within(str(b.origin))
             raise
@@ -217,6 +217,8 @@ class Names:
                     if results is not NotImplemented:
                         return results
             return node.lower(self.b, *inputs)
+        except Damaged:
+            raise
         except Error as error:
             return inference.put_off(self.b, node, inputs, error)
         except MemoryError:
@@ -225,15 +227,12 @@ class Names:
             types = ", ".join(str(each.type) if isinstance(each, Value) else "none" for each in inputs)
             raise ModelError(f"its inputs ({types}) and attributes do not fit the operator: {error}") from error
 
-    def _label(self, value: Value, name: str) -> None:
+    def _labelled(self, value: Value, name: str) -> Value:
+        if name in self.declared:
+            value = inference.merge_declared(self.b, value, name, self.declared[name], self.model)
         if value.name is None and value.producer is not None:
             value.name = self.prefix + name if self.prefix else name
-        if name in self.declared:
-            inference.merge_declared(value, name, self.declared[name], self.model)
-
-
-class _Undefined(ModelError):
-    """A name is read before anything has written it."""
+        return value
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
@@ -249,4 +248,4 @@ def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
     try:
         return (nodes[position] for position in list(sorter.static_order()))
     except graphlib.CycleError as error:
-        raise ModelError(f"node {name_of(nodes[error.args[1][0]])!r} depends on its own result") from None
+        raise Damaged(f"node {name_of(nodes[error.args[1][0]])!r} depends on its own result") from None

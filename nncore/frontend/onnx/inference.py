@@ -15,6 +15,7 @@ from nncore.frontend.onnx.tensors import type_of
 from nncore.frontend.shared.extents import unsupported_extent
 from nncore.frontend.shared.unresolved import Unresolved
 from nncore.ir import Expr, Type, Value
+from nncore.ir.dims import symbols
 from nncore.ir.types import F32
 from nncore.ops import Builder
 from nncore.ops.base import differ
@@ -33,21 +34,31 @@ def declared_type(name: str, declared: TypeProto | None) -> Type | None:
         return None
 
 
-def merge_declared(value: Value, name: str, proto: TypeProto, model: Model) -> None:
-    """Keeps what the file declares beside what was inferred, and reports a contradiction."""
-    declared = declared_type(name, proto)
+def merge_declared(b: Builder, value: Value, name: str, proto: TypeProto, model: Model) -> Value:
+    """Keeps what the file declares beside what was inferred, and reports a contradiction.
+
+    What cannot be inferred until the inputs are bound is taken from the declaration.
+    """
+    declared, inferred = declared_type(name, proto), value.type
     if declared is None:
-        return
+        return value
+    if inferred.dims is None and declared.dims is not None and not model.is_bound:
+        model.unresolved = model.unresolved or model.open_inputs()
+        value = b.reshape(value, declared.dims)
+    elif model.unresolved and declared.dims is not None and inferred.dims is not None:
+        given, pairs = model.input_symbols, zip(inferred.dims, declared.dims, strict=False)
+        merged = [found if symbols([found]) <= given else told for found, told in pairs]
+        value = b.reshape(value, merged) if declared.rank == inferred.rank else value
     value.declared = value.declared or declared
-    inferred = value.type
-    if declared == inferred:
-        return
+    if declared == inferred or model.unresolved:
+        return value
     same_dtype = declared.dtype == inferred.dtype or model.options.input_types
     both = declared.dims is not None and inferred.dims is not None
     if not same_dtype or (
         both and (declared.rank != inferred.rank or any(map(_clash, declared.shape, inferred.shape)))
     ):
         model.conflict(f"{name!r} is declared as {declared}, but is {inferred}")
+    return value
 
 
 def _clash(declared: Any, inferred: Any) -> bool:
@@ -62,8 +73,18 @@ def type_proto(item: Item) -> TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), shape)
 
 
-def function_body(schema: Any, node: NodeProto, version: int, inputs: Sequence[Item]) -> FunctionProto:
+def function_body(source: Source, inputs: Sequence[Item]) -> FunctionProto:
     """The body that ONNX itself gives for a node."""
+    schema: Any = source.meaning.schema
+    version, node = source.version, NodeProto()
+    node.CopyFrom(source.proto)
+    del node.attribute[:]
+    for each in source.proto.attribute:
+        if each.name in source.attributes:
+            value = source.attributes[each.name]
+            node.attribute.append(
+                helper.make_attribute(each.name, value, attr_type=each.type) if each.ref_attr_name else each
+            )
 
     def nearest(versions: Sequence[int]) -> int:
         return max((each for each in versions if each <= version), default=min(versions))
@@ -90,6 +111,8 @@ def put_off(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> S
     Their types are what the file declares, or else what ONNX's own rule for the operator gives.
     """
     operands = [each for each in inputs if isinstance(each, Value)]
+    if not node.meaning.exists:
+        raise error
     _raise_unless_curable(error, operands, node.model)
     by_rule = _types_by_rule(node, inputs)
     types = []
@@ -116,6 +139,8 @@ def _raise_unless_curable(error: Error, operands: Sequence[Value], model: Model)
             raise Unsupported(error.args[0]) from None
     elif model.is_bound:
         raise unsupported_extent() if isinstance(error, OpenDimension) else error
+    elif model.unresolved:
+        pass  # the types that it has tripped over may be guesses
     elif not isinstance(error, OpenDimension | NeedsValue) and all(x.type.dims is not None for x in operands):
         raise error
 

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
-from nncore.errors import Error, ModelError, Unsupported
+from nncore.errors import Error, OpenDimension, Unsupported
 from nncore.frontend.onnx.external import ExternalData
 from nncore.frontend.onnx.registry import BUILT_IN, Operator
 from nncore.frontend.options import ImportOptions
 from nncore.frontend.shared.extents import Extents
 from nncore.ir import Value
+from nncore.ir.dims import symbols
 from nncore.ir.types import U32
 from nncore.ops import Builder, ReadState, Variable, WriteState
 
@@ -68,7 +69,8 @@ class Model:
         self.builder = Builder()
         """For the outermost graph."""
         self.opsets = opsets_of(proto)
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, bool] = {}
+        """Each with whether it is a conflict, which `strict` makes an error."""
         self.unresolved: Error | None = None
         self.depth = 0
         """Of the bodies and functions that are open."""
@@ -85,6 +87,16 @@ class Model:
     def is_bound(self) -> bool:
         """Whether all that the user could still fix has been fixed."""
         return self.unresolved is None and all(value.type.is_fixed for value in self.builder.graph.inputs)
+
+    @cached_property
+    def input_symbols(self) -> set[str]:
+        return symbols(dim for value in self.builder.graph.inputs for dim in value.type.dims or ())
+
+    def open_inputs(self) -> Error:
+        """The error that asks the user to bind them."""
+        if self.input_symbols:
+            return OpenDimension(self.input_symbols)
+        return Unsupported("an input's rank is unknown; give --shape INPUT=AxBxC or --inputs")
 
     @contextlib.contextmanager
     def in_trip(self, *counters: Value) -> Iterator[None]:
@@ -114,13 +126,11 @@ class Model:
         return runs
 
     def note(self, message: str) -> None:
-        self.notes[message] = None
+        self.notes[message] = False
 
     def conflict(self, message: str) -> None:
         """The file contradicts itself in a way that does not change what it computes."""
-        if self.options.strict:
-            raise ModelError(message)
-        self.note(message)
+        self.notes[message] = True
 
     def meaning(self, domain: str, name: str, overload: str, version: int) -> Meaning:
         key = domain, name, overload, version

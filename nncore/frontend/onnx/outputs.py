@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nncore.errors import Unsupported
+from nncore.errors import ModelError, Unsupported
 from nncore.frontend.onnx.model import Model
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, plain
@@ -12,8 +12,14 @@ from nncore.frontend.onnx.tensors import text
 from nncore.frontend.shared.capacities import give_capacities
 from nncore.ir import Graph, Interface, Port, Value
 
+_MOST_CONFLICTS_TOLD = 5
+
 
 def finish(model: Model, items: Sequence[Item]) -> Graph:
+    conflicts = [note for note, is_conflict in model.notes.items() if is_conflict]
+    if conflicts and model.options.strict:
+        raise ModelError(_summary(conflicts))
+    notes = [note for note in model.notes if not model.notes[note]] + [_summary(conflicts)] * bool(conflicts)
     outputs = list(_named_tensors(model, items))
     graph = model.builder.finish(*(value for _, value in outputs))
     unresolved, bound = model.unresolved, model.is_bound
@@ -22,11 +28,17 @@ def finish(model: Model, items: Sequence[Item]) -> Graph:
     graph.interface = Interface(
         inputs=tuple(Port(str(value.name)) for value in graph.inputs),
         outputs=tuple(Port(name) for name, _ in outputs),
-        notes=tuple(model.notes),
+        notes=tuple(notes),
         unresolved=unresolved,
         files=tuple(model.external.files),
     )
     return give_capacities(graph, model.extents) if model.extents.capacities and bound else graph
+
+
+def _summary(conflicts: Sequence[str]) -> str:
+    """One wrong declaration is usually followed by many."""
+    rest = len(conflicts) - _MOST_CONFLICTS_TOLD
+    return "; ".join(conflicts[:_MOST_CONFLICTS_TOLD]) + f"; and {rest} more" * (rest > 0)
 
 
 def _named_tensors(model: Model, items: Sequence[Item]) -> Iterator[tuple[str, Value]]:

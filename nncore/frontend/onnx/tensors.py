@@ -9,7 +9,8 @@ from functools import cache
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
-from nncore.errors import ModelError, Unsupported
+from nncore.errors import Unsupported
+from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.external import ExternalData
 from nncore.ir import Array, Dim, DType, Type, symbol
 from nncore.ir.types import is_float, is_integer
@@ -21,7 +22,7 @@ MOST_DENSE_ELEMENTS = 2**31
 @cache
 def dtype_of(element_type: int) -> DType:
     if element_type not in helper.get_all_tensor_dtypes():
-        raise ModelError(f"{element_type} is not an element type")
+        raise Damaged(f"{element_type} is not an element type")
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
     if not (dtype == np.bool_ or is_float(dtype) or is_integer(dtype)):
         name = TensorProto.DataType.Name(element_type).lower()
@@ -61,22 +62,22 @@ def array_of(tensor: TensorProto | SparseTensorProto, external: ExternalData) ->
     dtype_of(tensor.data_type)
     name = tensor.name
     if min(tensor.dims, default=0) < 0:
-        raise ModelError(f"the tensor {name!r} has a negative size")
+        raise Damaged(f"the tensor {name!r} has a negative size")
     if tensor.data_location == TensorProto.EXTERNAL:
         tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=external.read(tensor))
     try:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError):
-        raise ModelError(f"the data of the tensor {name!r} does not fit its shape {list(tensor.dims)}") from None
+        raise Damaged(f"the data of the tensor {name!r} does not fit its shape {list(tensor.dims)}") from None
 
 
 def _dense(sparse: SparseTensorProto, external: ExternalData) -> Array:
     values, indices, shape = array_of(sparse.values, external), array_of(sparse.indices, external), tuple(sparse.dims)
     if min(shape, default=0) < 0 or math.prod(shape) > MOST_DENSE_ELEMENTS:
-        raise ModelError(f"the sparse tensor {sparse.values.name!r} cannot have the shape {list(shape)}")
+        raise Damaged(f"the sparse tensor {sparse.values.name!r} cannot have the shape {list(shape)}")
     dense = np.zeros(math.prod(shape), values.dtype)
     try:
         dense[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
     except (IndexError, ValueError, TypeError):
-        raise ModelError(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
+        raise Damaged(f"the indices of the sparse tensor {sparse.values.name!r} do not fit it") from None
     return dense.reshape(shape)

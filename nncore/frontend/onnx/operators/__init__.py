@@ -1,6 +1,6 @@
 """The operators of ONNX's default domain, by family. Importing a module registers its operators."""
 
-from nncore.frontend.onnx.operators import (
+from nncore.frontend.onnx.operators import (  # noqa: F401
     arithmetic,
     branches,
     casts,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nncore.errors import ModelError, Unsupported
+from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, operator, plain
 from nncore.ir import Dim, Value
@@ -26,11 +27,14 @@ class _Arm:
     fault: ModelError | None = None
 
 
-def _arm(b: Builder, body: Subgraph) -> _Arm:
-    inner = b.inner()
+def _arm(b: Builder, body: Subgraph, model: Model) -> _Arm:
+    inner, notes = b.inner(), dict(model.notes)
     try:
         items = body(inner)
+    except Damaged:
+        raise
     except ModelError as error:
+        model.notes = notes
         return _Arm(b.inner(), [], [], error)
     if None in items:
         raise Unsupported("whether an optional is empty depends on data; export the model without optionals")
@@ -43,7 +47,7 @@ def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Sub
     known = b.known(condition)
     if known is not None:
         return (then_branch if known.item() else else_branch)(b)
-    then, otherwise = arms = _arm(b, then_branch), _arm(b, else_branch)
+    then, otherwise = arms = _arm(b, then_branch, node.model), _arm(b, else_branch, node.model)
     for arm, other in (then, otherwise), (otherwise, then):
         if arm.fault is not None:
             _stop_in(arm, other, node.model)
@@ -64,9 +68,12 @@ def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Sub
 def _stop_in(arm: _Arm, other: _Arm, model: Model) -> None:
     """A branch that is written for other shapes is no fault until it is taken, as in any runtime."""
     assert arm.fault is not None
-    if other.fault is not None or model.options.strict:
+    if other.fault is not None:
         raise arm.fault
-    model.note(f"a run stops if it takes the branch with {arm.fault}")
+    if model.is_bound:
+        model.note(f"a branch does not fit these shapes, and a run that takes it stops: {arm.fault}")
+    else:
+        model.unresolved = model.unresolved or model.open_inputs()
     arm.b.node(Check(f"the branch that was taken does not fit these shapes: {arm.fault}"), arm.b.constant(False))
     shapes = [[model.extents.capacity(size) for size in x.type.dims or ()] for x in other.results]
     arm.results = [arm.b.full(shape, 0, x.dtype) for shape, x in zip(shapes, other.results, strict=True)]

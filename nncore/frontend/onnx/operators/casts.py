@@ -26,7 +26,9 @@ def convert(x: Scalar, dtype: DType, saturate: bool = True, round_mode: str = "u
     if saturate and is_float(dtype) and bits(dtype) == 8:
         return x.cast(arithmetic_type(x.dtype) if is_float(x.dtype) else F64).clamp(*limits(dtype)).cast(dtype)
     if is_float(x.dtype) and is_integer(dtype) and bits(dtype) < 32:
-        return x.cast(I32).cast(dtype)  # out of range, ONNX's runtimes all keep the low bits
+        # Out of range is undefined. Runtimes keep the low bits of a byte or two, and ONNX's reference gives 0 below.
+        whole = x.cast(I32)
+        return (whole if bits(dtype) >= 8 else select(whole.clamp(*limits(dtype)).eq(whole), whole, 0)).cast(dtype)
     return x.cast(dtype)
 
 

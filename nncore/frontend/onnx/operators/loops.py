@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nncore.errors import Error, ModelError, NeedsValue, Unsupported
+from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, operator, plain
 from nncore.frontend.onnx.run_time_sizes import sampled_size
@@ -31,11 +32,13 @@ def loop(
     limit = None if limit is None else b.reshape(limit, [])
     if limit is None and condition is None:
         raise ModelError("it has neither a trip count nor a condition, so it never ends")
-    unresolved = node.model.unresolved
+    unresolved, notes = node.model.unresolved, dict(node.model.notes)
     try:
         return _rolled(b, limit, condition, initial, body, node.model)
+    except Damaged:
+        raise
     except (Unsupported, ModelError) as error:
-        node.model.unresolved = unresolved
+        node.model.unresolved, node.model.notes = unresolved, notes
         return _unrolled(b, limit, condition, initial, body, error)
 
 

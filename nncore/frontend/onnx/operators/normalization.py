@@ -14,7 +14,7 @@ from nncore.frontend.onnx.tensors import dtype_of
 from nncore.frontend.onnx.windows import channels_first, channels_last
 from nncore.ir import Value
 from nncore.ir.dims import product
-from nncore.ir.types import arithmetic_type
+from nncore.ir.types import F16, arithmetic_type
 from nncore.ops import Builder, Window, composites
 from nncore.ops.builder import axis_of
 from nncore.ops.scalar import apply, select
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 @operator("Softmax", "LogSoftmax", since=13)
 def softmax(b: Builder, x: Value, *, axis: int = -1, node: Source) -> Value:
+    if x.dtype == F16 and node.op_type == "Softmax":  # ONNX defines it with each step rounded to the element type
+        powers = b.map(lambda x, peak: apply("exp", x - peak), x, b.reduce("max", x, [axis]))
+        return widened(b, lambda x, total: x / total, powers, b.reduce("add", powers, [axis]))
     return composites.softmax(b, x, axis, log=node.op_type == "LogSoftmax")
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from nncore.errors import ModelError
+from nncore.errors import ModelError, Unsupported
 from nncore.frontend.onnx.operators.arithmetic import power
 from nncore.frontend.onnx.operators.reductions import norm
 from nncore.frontend.onnx.registry import operator
@@ -78,6 +78,11 @@ def average_pool(b: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad:
         space = tuple(size + each.before + each.after for size, each in zip(space, declared, strict=True))
         pairs = zip(windows, declared, strict=True)
         counted = [new._replace(before=0, after=maximum(new.after - old.after, 0)) for new, old in pairs]
+        if any(each.dilation > 1 and each.after != 0 for each in counted):
+            raise Unsupported(
+                "ONNX's tests and its runtimes count a dilated window that ceil_mode lets overhang differently; "
+                "pad the input explicitly"
+            )
     if all(each.before == each.after == 0 for each in counted):
         counts = b.constant(product(each.size for each in windows), wide)
     else:

@@ -9,11 +9,11 @@ import numpy as np
 
 from nncore.frontend.onnx.arguments import Ints, ints, number
 from nncore.frontend.onnx.operators.arithmetic import power
-from nncore.frontend.onnx.registry import operator
+from nncore.frontend.onnx.registry import operator, overload
 from nncore.ir import Value
 from nncore.ir.dims import product
 from nncore.ir.types import F64, I64, arithmetic_type, is_float
-from nncore.ops import Builder, composites
+from nncore.ops import Builder, Map, Reduce, Scalar, composites
 from nncore.ops.builder import axis_of
 from nncore.ops.reductions import How
 from nncore.ops.scalar import apply, select
@@ -46,8 +46,24 @@ def norm(b: Builder, x: Value, axes: Sequence[int], p: float) -> Value:
 def _log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     x = _real(b, x)
     peak = b.map(lambda peak: select(abs(peak) < np.inf, peak, 0), b.reduce("max", x, axes))
-    total = b.reduce("add", b.map(lambda x, peak: apply("exp", x - peak), x, peak), axes)
-    return b.map(lambda total, peak: apply("log", total) + peak, total, peak)
+    powers = b.map(lambda x, peak: apply("exp", x - peak), x, peak)
+    return b.apply("add", composites.log_of_sum(b, powers, axes), peak)
+
+
+@overload("Log", on=Value)
+def log_of_exponentials(b: Builder, x: Value) -> Value:
+    """The heart of a log-softmax that an exporter has spelled out."""
+    total = x.producer.inputs[0] if x.producer and isinstance(x.op, Map) and _is_cast(x.op.expression) else x
+    if total.producer is None or not isinstance(total.op, Reduce) or total.op.how != "add":
+        return NotImplemented
+    (terms,) = total.producer.inputs
+    if not isinstance(terms.op, Map) or all(part.name != "exp" for part in terms.op.expression.walk()):
+        return NotImplemented
+    return b.cast(composites.log_of_sum(b, _real(b, terms), total.op.axes), x.dtype)
+
+
+def _is_cast(expression: Scalar) -> bool:
+    return expression.name == "cast" and is_float(expression.dtype) and expression.operands[0].name == "argument"
 
 
 _REDUCTIONS: dict[str, Callable[[Builder, Value, Sequence[int]], Value]] = {

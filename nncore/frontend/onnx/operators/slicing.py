@@ -20,6 +20,9 @@ from nncore.ops.scalar import select
 if TYPE_CHECKING:
     from nncore.frontend.onnx.importer import Source
 
+_TO_THE_END = 10**9
+"""The least of the large numbers with which exporters ask for the rest of an axis."""
+
 
 @operator("Slice")
 def slice_(
@@ -48,8 +51,8 @@ def _known_slice(b: Builder, x: Value, axis: int, start: Dim, stop: Dim, step: i
         return x
     if node.model.extents.within(size, start, stop):
         return _live_slice(b, x, axis, b.sizes([start]), b.sizes([stop]), step, node)
-    if isinstance(size, Expr) and isinstance(stop, int) and step > 0 and 0 < stop < LARGEST // 2:
-        stop = minimum(stop, size)
+    if isinstance(size, Expr) and isinstance(stop, int) and step > 0 and stop > 0:
+        stop = minimum(stop, size) if stop < _TO_THE_END else size
     if isinstance(size, int) and isinstance(start, int) and step < 0:
         start = max(start, -size)  # ONNX clamps this to the first element, where Python would give nothing
     return b.slice(x, axis, start, stop, step)
@@ -113,8 +116,11 @@ def pad(
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         front, back = (-amount if isinstance(amount, int) and amount < 0 else 0 for amount in (before, after))
-        x = b.pick(x, axis, front, x.shape[axis] - front - back)
-        widths[axis] = before + front, after + back
+        kept = x.shape[axis] - front - back
+        if isinstance(kept, int) and kept < 0:  # the crop reaches into the padding on the other side
+            x, widths[axis] = b.pick(x, axis, 0, 0), (0, x.shape[axis] + before + after)
+        else:
+            x, widths[axis] = b.pick(x, axis, front, kept), (before + front, after + back)
     kind: Any = choose("mode", mode, {each: each for each in ("constant", "reflect", "edge", "wrap")})
     if kind != "constant":
         return pad_from_edges(b, x, widths, kind)
