@@ -20,12 +20,21 @@ def _kernel(name: str, ops: tuple[type[Op], ...], generator: Generator, one_lane
         isa = context.target.isa
         if isa.lanes == 1 and not one_lane:
             return Declined("there is one lane")
+        while isa.narrower and _leaves_idle(layer, isa.lanes):
+            isa = isa.narrower
         try:
             return generator(Writer(SCALAR if one_lane and isa.lanes > 1 else isa), layer, context)
         except Unfit as error:
             return Declined(str(error))
 
     return Kernel(f"{'scalar' if one_lane else 'vector'} {name}", ops, generate)
+
+
+def _leaves_idle(layer: Layer, lanes: int) -> bool:
+    """Half of the lanes would do for a large share of the channels. A map runs on from one pixel to the next."""
+    channels = layer.output.type.size if isinstance(layer.op, Map) else (layer.output.type.fixed or (1,))[-1]
+    slides = not isinstance(layer.op, Map | MatMul) and getattr(layer.op, "groups", 0) != 1
+    return channels < lanes if slides else channels <= lanes // 2
 
 
 KERNELS = (

@@ -21,9 +21,10 @@ from nncore.codegen.vector.lanes import INT32, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, Product, products
 from nncore.codegen.vector.staging import Staging, convert
-from nncore.codegen.vector.tile import add_products, choose_tile, start_sums
+from nncore.codegen.vector.tile import add_products, choose_tile, exchange_halves, start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
-from nncore.ir.types import F32, I32, I64
+from nncore.ir import Array
+from nncore.ir.types import F32, I32, I64, limits
 from nncore.ops.scalar import argument
 from nncore.target import Code, Context, Layer
 from nncore.target.words import Lane
@@ -57,6 +58,7 @@ class _Dense:
             stored = Form(self.product.w.lane, Lane.of(self.product.w.lane).dtype, -problem.w.zero)
             self.product = dataclasses.replace(self.product, w=stored)
         self.epilogue = Epilogue.of(writer, layer, context, problem.outputs)
+        self.gain: Array | None = None
         self.chunk = 0
         """If the sums need 64 bits: how much of a run 32 bits can take."""
         self.starts = self._plan_sums()
@@ -65,7 +67,8 @@ class _Dense:
     def _choose_product(self) -> tuple[Product, Staging | None]:
         problem, geometry, writer = self.problem, self.geometry, self.writer
         small = self.frugal or self.context.goal == "flash" or geometry.images * geometry.pixels <= _FEW_ROWS
-        for product in products(writer, problem.x, problem.w, problem.accumulator, small):
+        candidates = products(writer, problem.x, problem.w, problem.accumulator, small)
+        for product in sorted(candidates, key=self._run_cost):
             guards = geometry.padded and self.frugal
             direct = (product.x.dtype, product.x.offset) == (problem.x.dtype, 0) and geometry.padded == guards
             if direct and self._depth_loops(geometry.strides, guards)[1] % product.depth == 0:
@@ -74,6 +77,12 @@ class _Dense:
                 fill = problem.x.zero + product.x.offset
                 return product, Staging(geometry, product.x.dtype, product.x.offset, fill)
         raise Unfit(f"{writer.isa.name} has no dot product of {problem.x.dtype} and {problem.w.dtype}")
+
+    def _run_cost(self, product: Product) -> float:
+        """Instructions for one run of the depth, which a deep product may have to pad."""
+        run = self._depth_loops(self.geometry.strides, guarded=False)[1]
+        length = 1 if product.pairs_rows and self.geometry.pixels > 3 else product.dot.length
+        return ceil_div(run, product.depth) * (length + 0.25)
 
     def _depth_loops(self, strides: Sequence[int], guarded: bool) -> tuple[list[tuple[int, int]], int]:
         """The (size, stride) of each loop over taps, and the length of the contiguous run inside them."""
@@ -92,7 +101,7 @@ class _Dense:
         seldom = self.geometry.pixels <= 2 * self.tile.rows
         return lanes == 1 or (problem.column_stride == 1 and (cached or seldom or self.frugal))
 
-    def _plan_sums(self) -> np.ndarray:
+    def _plan_sums(self) -> Array:
         """Plans the epilogue, and returns what each channel's sum starts from."""
         problem, product = self.problem, self.product
         bias = self.epilogue.take_bias()
@@ -101,8 +110,17 @@ class _Dense:
             return bias
         span, zero = problem.sum_span(bias), problem.x.zero + product.x.offset - product.x.subtracted
         starts = bias + problem.zero_correction(zero)
-        if problem.accumulator == I32 or within(span, INT32):
-            self.epilogue.plan(span if within(span, INT32) else None)
+        if within(span, INT32):
+            scalable = problem.w.array is not None and product.w.dtype.itemsize > 1 and not product.w.subtracted
+            most_gain = problem.most_gain(limits(product.w.dtype)[1]) if scalable else 0
+            line = self.epilogue.fit(*problem.sum_bounds(bias), most_gain)
+            if line and scalable:
+                self.gain, starts = line.gain, starts * line.gain + line.offset
+            elif not line:
+                self.epilogue.plan(span)
+            return starts.astype(I32)
+        if problem.accumulator == I32:
+            self.epilogue.plan()
             return starts.astype(I32)
         assert problem.x.span is not None
         x_size = max(abs(end + zero - problem.x.zero) for end in (*problem.x.span, problem.x.zero))
@@ -146,9 +164,7 @@ class _Dense:
         leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
         if self.frugal and not shared:
             leads[0] = row_major_lead(self.layer, 0, self.block, buffered=False)
-        variant = f"{self.tile}, {self.product}" + ", scalar epilogue" * (
-            writer.lanes > 1 and not self.epilogue.lowered
-        )
+        variant = f"{self.tile}, {self.product}{self.epilogue.note}"
         return writer.code(lead=leads, splits=bool(shared), variant=variant)
 
     def _shared_loop(self, tiles: int, panels: int) -> str:
@@ -171,8 +187,7 @@ class _Dense:
         if self.repacks:
             self.panel = writer.scratch("panel", product.w.dtype, self.steps * product.depth * self.width)
         elif problem.w.array is not None:
-            stored = problem.as_matrix(problem.w.array) if product.w.dtype == problem.w.dtype else None
-            stored = problem.matrix if stored is None or product.w.offset else stored
+            stored = problem.stored(product.w, self.gain)
             grouped = stored.reshape(problem.groups, problem.columns, -1, self.run)
             self.panel = writer.constant("weights", product.pack(grouped, writer.lanes, self.tile.vectors))
 
@@ -209,7 +224,9 @@ class _Dense:
             places = [pixel + i if exact or not i else smaller(pixel + i, pixels[1] - 1) for i in range(rows)]
             wide = self._start_wide_sums(channel, count) if self.chunk else None
             sums = start_sums(writer, self._starts(channel, vectors), rows)
+            exchange_halves(writer, self.product, sums)
             self._write_depth(x, places, weights, sums, count, wide)
+            exchange_halves(writer, self.product, sums)
             row = image * self.geometry.pixels + pixel
             present = rows if exact else writer.integer("present", smaller(rows, pixels[1] - pixel))
             if wide:
@@ -248,10 +265,7 @@ class _Dense:
                 convert(writer, target, source, count, product.w.offset)
                 return
             with writer.loop("n", 0, count) as column:
-                if Lane.of(product.w.lane).planar:
-                    target += (column // lanes * members + inner % members) * lanes + column % lanes
-                else:
-                    target += column * members + inner % members
+                target += column * members + inner % members
                 wide = argument(0, source.dtype).cast(F32 if product.lane == "f32" else I32)
                 element = (wide - problem.w.zero if problem.w.zero else wide).cast(target.dtype)
                 value = writer.scalar(element, {0: (source + column * problem.column_stride).element})
@@ -283,6 +297,7 @@ class _Dense:
                     writer, product, self.tile, sums, [row + k for row in rows], step, in_place * count or None
                 )
             if wide:
+                exchange_halves(writer, product, sums)
                 self._flush(sums, wide)
 
     @contextmanager

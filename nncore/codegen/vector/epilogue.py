@@ -8,17 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncore.codegen.vector import float_line
 from nncore.codegen.vector.index import Int, dense_strides, offset_of, round_up
-from nncore.codegen.vector.lanes import Span, lane_type
+from nncore.codegen.vector.lanes import INT32, Span, lane_type
 from nncore.codegen.vector.lowering import Lowering
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array, Value
 from nncore.ir.types import BOOL, F16, F32, I32, is_float, is_integer, limits
 from nncore.ops import Scalar, constant_of
+from nncore.ops.requantize import match_requantization
 from nncore.target import Context, Layer
 
 _LONGEST_TABLE = 16384
-_MOST_UNROLLED = 60
+_LEAST_FITTED = 1024
+"""Outputs, below which a search for a cheaper form is not worth its time."""
+_MOST_UNROLLED = 72
 """Operations in a whole tile, beyond which its rows become a loop."""
 
 
@@ -62,7 +66,7 @@ def in_place_leads(layer: Layer, slots: Sequence[int]) -> dict[int, int]:
 
 
 class Epilogue:
-    """`expression` reads `operands` by their keys, and perhaps `total`. Call `plan` before writing anything."""
+    """`expression` reads `operands` by their keys, and perhaps `total`. Call `plan`, or a `fit` that succeeds, before writing anything."""
 
     def __init__(
         self,
@@ -78,6 +82,7 @@ class Epilogue:
         self.obstacle = ""
         """Why the expression is computed one element at a time."""
         self._tables: dict[Scalar, Array] = {}
+        self._line: tuple[Scalar, float_line.Line, Span, bool] | None = None
 
     @staticmethod
     def of(writer: Writer, layer: Layer, context: Context, columns: int) -> Epilogue:
@@ -112,23 +117,58 @@ class Epilogue:
         operand = self.operands.get(part.detail) if part.name == "argument" else None
         return part.table if part.name == "literal" else operand.per_column if operand else None
 
+    def fit(self, low: Array, high: Array, most_gain: Array | int = 0, limit: int = 2**31) -> float_line.Line | None:
+        """Looks for a cheaper requantisation of totals that lie within these bounds for each column.
+
+        With a `most_gain`, the kernel must then deliver `total * gain + offset`, which is below `limit` in size.
+        """
+        assert self.total is not None
+        isa, parts = self.writer.isa, self.expression.walk()
+        if not self._is_large or not isa.find("fma", "f32", "f32", "f32") or isa.find("rounding_high", "i32", "i32"):
+            return None
+        constants = [self.operands[n].per_column if n in self.operands else None for n in range(self.total.detail + 1)]
+        part = self.total
+        while len(readers := [reader for reader in parts if part in reader.operands]) == 1:
+            part = readers[0]
+            exact = match_requantization(part, self.total, constants, self.shape[-1]) if part.dtype == I32 else None
+            if exact and exact.high - exact.low < 256 and not exact.bias.any():
+                line = float_line.fit(exact, low, high, most_gain if np.any(most_gain) else 128, limit)
+                self._line = line and (part, line, (exact.low, exact.high), bool(np.any(most_gain)))
+                break
+        self.plan(as_float=limit < 2**31)
+        self._line = self._line if self.lowered else None
+        return self._line and self._line[1]
+
+    @property
+    def _is_large(self) -> bool:
+        return self.writer.lanes > 1 and math.prod(self.shape) >= _LEAST_FITTED
+
     def plan(self, span: Span | None = None, as_float: bool = False) -> None:
         """`span` bounds an integer total, which arrives in float lanes if `as_float`."""
         if self.writer.lanes == 1:
             return
         constants = {slot: x.per_column for slot, x in self.operands.items() if x.per_column is not None}
         spans = {slot: x.span for slot, x in self.operands.items() if x.span}
-        if span and self.total:
-            spans[self.total.detail] = span
-        lowering = Lowering(self.writer.isa, constants, spans)
+        if self.total and not is_float(self.total.dtype):
+            spans[self.total.detail] = span or INT32
+        lowering = Lowering(self.writer.isa, constants, spans, self._is_large)
         try:
-            if as_float and self.total:
+            if self._line and self.total:
+                lowering.use_line(self._line[0], self.total, *self._line[1:], held=as_float)
+            elif as_float and self.total:
                 lowering.held_as_float(self.total)
             self.lowered = self._storable(lowering)
             self._check_words(self.lowered)
         except Unfit as error:
             self.lowered, self.obstacle = None, str(error)
         self._tables = lowering.tables
+
+    @property
+    def note(self) -> str:
+        """For the name of a kernel's variant."""
+        if self.lowered is None:
+            return ", one lane" if self.writer.lanes == 1 else ", scalar epilogue"
+        return ", fitted" if self._line else ""
 
     def _storable(self, lowering: Lowering) -> Scalar:
         expression, dtype = self.expression, self.expression.dtype
@@ -163,7 +203,7 @@ class Epilogue:
         writer, width = self.writer, len(totals[0]) * self.writer.lanes
         unrolled = self.cost * len(totals) * len(totals[0]) <= _MOST_UNROLLED and rows == len(totals)
         if self.lowered is not None and (unrolled or len(totals) == 1):
-            shared = self.shared(column, count)
+            shared = self.shared(column, count) if len(totals[0]) <= 2 else ()
             for index, vectors in enumerate(totals):
                 self.finish(vectors, row + index, column, count, shared)
             return
@@ -174,7 +214,7 @@ class Epilogue:
 
     def finish_rows(self, totals: Pointer, stride: int, row: Int, rows: Int, column: Int, count: int) -> None:
         """Likewise, for totals in memory."""
-        writer, shared = self.writer, self.shared(column, count)
+        writer, shared = self.writer, self.shared(column, count) if count <= 3 * self.writer.lanes else ()
         with writer.loop("i", 0, rows) as index:
             start = totals + index * stride
             if self.lowered is None:

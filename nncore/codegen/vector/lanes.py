@@ -174,7 +174,7 @@ class Lanes:
 
     def to_integer(self, x: Scalar, how: str) -> Scalar:
         """`truncate` or `nearest`, of a number within the limits of an int32."""
-        low, high = np.clip(self.span(x), *INT32)
+        low, high = np.clip(self.span(x), *INT32).tolist()
         rounded = math.trunc if how == "truncate" else round
         return self.bounded(self.word(how, x, dtype=I32), (rounded(low), rounded(high)))
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nncore.codegen import elementary
+from nncore.codegen.vector import affine, float_line
 from nncore.codegen.vector.lanes import INT32, Lanes, Span, within
 from nncore.codegen.vector.writer import Unfit
 from nncore.ir import Array, DType
@@ -25,22 +26,34 @@ _ROUNDINGS = ("floor", "ceil", "trunc", "round_even")
 class Lowering(Lanes):
     """`constants` has the arguments that are constant for each channel, and `spans` any known bounds of others."""
 
-    def __init__(self, isa: Isa, constants: Mapping[int, Array], spans: Mapping[int, Span]) -> None:
+    def __init__(self, isa: Isa, constants: Mapping[int, Array], spans: Mapping[int, Span], fits: bool) -> None:
+        """With `fits`, it is worth a search for cheaper forms."""
         super().__init__(isa)
+        self._fits_planes = fits and self.has("mul", "i32", "i32")
         self._constants, self._argument_spans = constants, spans
         self._lowered: dict[Scalar, Scalar] = {}
         self._known: dict[Scalar, Array] = {}
         self._floats: dict[Scalar, Scalar] = {}
         self._rectified: set[Scalar] = set()
 
+    def use_line(self, top: Scalar, total: Scalar, line: float_line.Line, ends: Span, gained: bool, held: bool) -> None:
+        """Computes `top`, which lies within `ends`, by a line. The total may arrive `gained`, and `held` as a float."""
+        x = self.bounded(argument(total.detail, F32 if held else I32), INT32)
+        if not gained:
+            x = self.arithmetic("add", self.arithmetic("mul", x, self.constant(line.gain)), self.constant(line.offset))
+        intercept = self.constant(line.intercept, F32)
+        if (line.intercept != line.intercept_below).any():
+            negative = self.compare("lt", x, self.constant(line.offset, x.dtype))
+            intercept = self.select(negative, self.constant(line.intercept_below, F32), intercept)
+        height = self.word("fma", x if held else self.to_float(x), self.constant(line.slope, F32), intercept)
+        whole = self.to_integer(self.bounded(height, (-(2**30), 2**30)), "truncate")
+        self._lowered[top] = self.clamp(self.arithmetic("add", whole, self.constant(ends[0] - float_line.BASE)), *ends)
+
     def held_as_float(self, part: Scalar) -> None:
         """Says that an integer argument arrives in float lanes, exactly."""
         exact = self.bounded(argument(part.detail, F32), self._argument_spans[part.detail])
         self._lowered[part] = self.to_integer(exact, "nearest")
         self._floats[self._lowered[part]] = exact
-
-    def replace(self, part: Scalar, lowered: Scalar) -> None:
-        self._lowered[part] = lowered
 
     def to_float(self, x: Scalar) -> Scalar:
         return self._floats.get(x) or super().to_float(x)
@@ -87,6 +100,10 @@ class Lowering(Lanes):
             return self._argument(part)
         if part.dtype != F32 and part.dtype.kind not in "iub":
             raise Unfit(f"a lane cannot hold a {part.dtype}")
+        if affine.is_byte(part) and self._fits_planes and (plane := affine.fit(part)):
+            terms = [self.word("mul", self._of(x), self.constant(n)) for x, n in zip(plane.leaves, plane.factors, strict=True)]
+            total = self.word("add", self.word("add", *terms), self.constant(plane.addend))
+            return self.clamp(self.shift("shr", total, plane.shift), plane.low, plane.high)
         match part.name:
             case "cast":
                 return self._cast(part.operands[0], part.dtype)

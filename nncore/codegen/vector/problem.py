@@ -12,7 +12,7 @@ from nncore.codegen.vector.epilogue import span_of
 from nncore.codegen.vector.geometry import Axis, Geometry
 from nncore.codegen.vector.index import dense_strides
 from nncore.codegen.vector.lanes import Span
-from nncore.codegen.vector.product import Factor
+from nncore.codegen.vector.product import Factor, Form
 from nncore.ir import Array, DType
 from nncore.ir.types import F64, is_float
 from nncore.ops import Conv, constant_of
@@ -91,16 +91,36 @@ class Problem:
         """Of constant weights, less their zero point."""
         return self.as_matrix(self.w.centred())
 
-    def sum_span(self, bias: Array | int = 0) -> Span:
-        """Bounds any sum of some of the integer products, plus the bias."""
+    @cached_property
+    def weight_sizes(self) -> Array:
+        """The sum of the sizes of each channel's constant weights."""
+        return np.abs(self.matrix).sum(1, dtype=F64)
+
+    def sum_bounds(self, bias: Array) -> tuple[Array, Array]:
+        """For each channel, as floats: the bounds of any sum of some of the integer products, plus the bias."""
         low, high = min(self.x.centred_span[0], 0), max(self.x.centred_span[1], 0)
         if self.w.array is None:
-            size = max(-low, high) * max(map(abs, self.w.centred_span)) * self.depth
-            return int(np.min(bias)) - size, int(np.max(bias)) + size
-        total, size = self.matrix.sum(1, dtype=F64), np.abs(self.matrix).sum(1, dtype=F64)
-        above, below = (total + size) / 2, (total - size) / 2
-        least, most = above * low + below * high + bias, above * high + below * low + bias
+            size = float(max(-low, high) * max(map(abs, self.w.centred_span)) * self.depth)
+            return bias - size, bias + size
+        total = self.matrix.sum(1, dtype=F64)
+        above, below = (total + self.weight_sizes) / 2, (total - self.weight_sizes) / 2
+        return above * low + below * high + bias, above * high + below * low + bias
+
+    def sum_span(self, bias: Array) -> Span:
+        least, most = self.sum_bounds(bias)
         return math.floor(least.min()), math.ceil(most.max())
+
+    def stored(self, form: Form, gain: Array | None = None) -> Array:
+        """`[outputs, depth]`: the constant weights, ready to be loaded in that form."""
+        assert self.w.array is not None
+        if form.dtype == self.w.dtype and not form.offset and gain is None:
+            return self.as_matrix(self.w.array)
+        weights = self.matrix.astype(form.dtype, copy=False)
+        return weights if gain is None else weights * gain.astype(form.dtype)[:, None]
+
+    def most_gain(self, largest: int) -> Array:
+        """By how much each channel's weights can be multiplied, if none may exceed `largest`."""
+        return largest // np.maximum(np.abs(self.matrix).max(1).astype(np.int64), 1)
 
     def zero_correction(self, zero: int) -> Array:
         """What cancels a zero point that stays in the inputs."""

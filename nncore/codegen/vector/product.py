@@ -59,6 +59,8 @@ class Product:
     dot: Instruction
     x: Form
     w: Form
+    pairs_rows: bool = False
+    """There is a matrix instruction, which takes two rows at a time."""
 
     @property
     def lane(self) -> str:
@@ -75,8 +77,9 @@ class Product:
         padded = np.zeros((*outer, round_up(columns, lanes), runs, round_up(run, self.depth)), self.w.dtype)
         padded[..., :columns, :, :run] = weights
         count = int(np.prod(outer))
-        grouped = padded.reshape(count, -1, lanes, runs * padded.shape[-1] // self.depth, self.depth)
-        order = (0, 3, 1, 4, 2) if Lane.of(self.w.lane).planar else (0, 3, 1, 2, 4)
+        piece = Lane.of(self.w.lane).piece
+        grouped = padded.reshape(count, -1, lanes, runs * padded.shape[-1] // self.depth, self.depth // piece, piece)
+        order = 0, 3, 1, 4, 2, 5
         panels = [grouped[:, at : at + vectors].transpose(order) for at in range(0, grouped.shape[1], vectors)]
         return np.concatenate([panel.reshape(count, -1) for panel in panels], axis=1).ravel()
 
@@ -97,8 +100,9 @@ def products(writer: Writer, x: Factor, w: Factor, accumulator: DType, small_wei
     ):
         left = _left_form(writer, dot.operands[1], x, folds_zero=w.array is not None and lane == "i32")
         right = weight_form(writer, dot.operands[2], w, small_weights)
-        if left and right:
-            yield Product(dot, left, right)
+        if left and right and not (w.array is None and Lane.of(right.lane).planar):  # slow to pack at run time
+            pairs_rows = writer.isa.find("dot_low", lane, left.lane, left.lane, right.lane) is not None
+            yield Product(dot, left, right, pairs_rows)
 
 
 def _holds(dtype: DType, span: Span | None, offset: int) -> bool:

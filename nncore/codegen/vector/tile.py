@@ -35,7 +35,7 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
 
     def panel_cost(height: int, width: int) -> float:
         loads = height + width
-        step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + loads / 4 + 0.5
+        step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + height / 8 + width / 2 + 0.5
         setup = 8 + 2 * height * width + (4 * height if line % height else 0)
         return step * steps + setup if width else 0
 
@@ -50,6 +50,7 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         for width in range(1, min(vectors, _MOST_VECTORS) + 1)
         for holds in (True, False)
         if height * width * total + (width * right + left if holds else height * left + right) <= budget
+        if not product.pairs_rows or (holds and (height % 2 == 0 or height == rows))
         if height <= _MOST_POINTERS or line % height == 0
     ]
     return min(tiles, key=cost)
@@ -57,6 +58,14 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
 
 def start_sums(writer: Writer, starts: Sequence[Vector], rows: int) -> list[list[Vector]]:
     return [[writer.variable(start, "sum") for start in starts] for _ in range(rows)]
+
+
+def exchange_halves(writer: Writer, product: Product, sums: Sequence[Sequence[Vector]]) -> None:
+    """Between a row to each vector, and the order in which a matrix instruction holds two rows; either way."""
+    for upper, lower in zip(sums[::2], sums[1::2], strict=False) if product.pairs_rows else ():
+        for a, b in zip(upper, lower, strict=True):
+            low, high = writer.word("low_halves", a, b), writer.word("high_halves", a, b)
+            writer.line(f"{a.text} = {low.text}, {b.text} = {high.text};")
 
 
 def add_products(
@@ -78,7 +87,13 @@ def add_products(
 
     if tile.holds_weights:
         held = [right(vector) for vector in range(len(weights))]
-        for row, totals in enumerate(sums):
+        paired = len(sums) // 2 * 2 * product.pairs_rows
+        for row in range(0, paired, 2):
+            pair = left(row), left(row + 1)
+            for upper, lower, w in zip(sums[row], sums[row + 1], held, strict=True):
+                writer.update(upper, "dot_low", *pair, w)
+                writer.update(lower, "dot_high", *pair, w)
+        for row, totals in enumerate(sums[paired:], paired):
             x = left(row)
             for total, w in zip(totals, held, strict=True):
                 writer.update(total, "dot", x, w)

@@ -21,6 +21,7 @@ from nncore.codegen.vector.index import Int, ceil_div, smaller
 from nncore.codegen.vector.lanes import INT32, Span, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, weight_form
+from nncore.codegen.vector.float_line import Line
 from nncore.codegen.vector.tile import start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
 from nncore.ir import Array, DType
@@ -29,7 +30,7 @@ from nncore.ops import Conv, Pool, Window
 from nncore.ops.reductions import neutral
 from nncore.target import Code, Context, Layer
 
-_EXACT_IN_FLOAT = -(2**24), 2**24
+_EXACT_IN_FLOAT = 2**24
 _MOST_KINDS = 4
 """Of tiles in a line, each of which is code of its own."""
 _LEAST_SHARED_WORK = 60_000
@@ -57,28 +58,39 @@ def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
     if problem.w.array is None or op.accumulator not in (F32, I32, I64):
         raise Unfit("the weights are not constant, or the sums are not of 32 bits")
     epilogue = Epilogue.of(writer, layer, context, problem.outputs)
-    starts, lane, x = epilogue.take_bias(), "f32", problem.x
+    starts, x, gain = epilogue.take_bias(), problem.x, None
     small = context.target.frugal or context.goal == "flash"
-    keeps_zero = not small and op.accumulator != F32
+    kept_zero = 0 if small or op.accumulator == F32 else x.zero
     if op.accumulator == F32:
+        lane = "f32"
         epilogue.plan()
     else:
-        span = problem.sum_span(starts)
-        if op.accumulator == I64 and not within(span, INT32):
-            raise Unfit("the sums need 64 bits")
-        slack = abs(x.zero) * 2 * int(np.abs(problem.matrix).sum(1).max())
-        exact = within((span[0] - slack, span[1] + slack), _EXACT_IN_FLOAT)
-        # Floats multiply and add in one instruction, and these sums are exact in them.
-        lane = "f32" if exact and writer.lanes > 1 and writer.isa.find("dot", "f32", "f32", "f32") else "i32"
-        epilogue.plan(span if within(span, INT32) else None, as_float=lane == "f32")
-        starts = starts + problem.zero_correction(x.zero * keeps_zero)
+        lane, line = _plan_integers(writer, problem, epilogue, starts, small)
+        starts = starts + problem.zero_correction(kept_zero)
+        if line:
+            gain, starts = line.gain, starts * line.gain + line.offset
     w = weight_form(writer, lane, problem.w, small)
     if w is None or not writer.can_load(x.dtype, lane):
         raise Unfit(f"{writer.isa.name} cannot load {x.dtype} and {problem.w.dtype}")
-    stored = problem.as_matrix(problem.w.array) if w.dtype == problem.w.dtype and not w.offset else problem.matrix
-    left = Form(lane, x.dtype, subtracted=0 if keeps_zero else x.zero)
-    sums = _Sums("dot", left, starts, stored.astype(w.dtype), w, x.zero * keeps_zero)
+    sums = _Sums("dot", Form(lane, x.dtype, subtracted=x.zero - kept_zero), starts, problem.stored(w, gain), w, kept_zero)
     return _Slider(writer, layer, context, problem.geometry, sums, epilogue).write()
+
+
+def _plan_integers(writer: Writer, problem: Problem, epilogue: Epilogue, bias: Array, small: bool) -> tuple[str, Line | None]:
+    """Integers are summed as floats where that is exact, since floats multiply and add in one instruction."""
+    span = problem.sum_span(bias)
+    if problem.accumulator == I64 and not within(span, INT32):
+        raise Unfit("the sums need 64 bits")
+    in_floats = writer.lanes > 1 and writer.isa.find("dot", "f32", "f32", "f32") is not None
+    # While the zero point stays in the inputs, a partial sum strays this far beyond the bounds.
+    slack = max(abs(problem.x.zero), 1) * np.maximum(problem.weight_sizes, 1)
+    if in_floats and not small and slack.max() <= _EXACT_IN_FLOAT / 4:
+        line = epilogue.fit(*problem.sum_bounds(bias), _EXACT_IN_FLOAT / 4 // slack, _EXACT_IN_FLOAT * 3 // 4)
+        if line:
+            return "f32", line
+    in_floats = in_floats and max(map(abs, span)) + slack.max() <= _EXACT_IN_FLOAT
+    epilogue.plan(span if within(span, INT32) else None, as_float=in_floats)
+    return "f32" if in_floats else "i32", None
 
 
 def pool(writer: Writer, layer: Layer, context: Context) -> Code:
@@ -174,7 +186,7 @@ class _Slider:
         if self.context.target.frugal and not split:
             run = self.pixels * ceil_div(geometry.channels, (layer.output.type.fixed or (1,))[-1])
             leads[0] = row_major_lead(layer, 0, run)
-        variant = f"{self.pixels}x{self.vectors}, {self.sums.x.lane}" + ", one lane" * (writer.lanes == 1)
+        variant = f"{self.pixels}x{self.vectors}, {self.sums.x.lane}{self.epilogue.note}"
         return writer.code(lead=leads, splits=split, variant=variant)
 
     def _packed_weights(self, blocks: int) -> Pointer | None:
