@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from nncore.codegen.registers import register_kernels
+from nncore.codegen.registers.assembler import Assembler, Burst, Condition, Operand, Operation, Saturate, Shifted
 from nncore.errors import Failure, ToolError, Unsupported
-from nncore.ir import Graph, Node, Type, Value
+from nncore.ir import DType, Graph, Node, Type, Value
 from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Scalar, Window
+from nncore.runtime.host import runs_here
 from nncore.runtime.runners.qemu import Qemu
 from nncore.runtime.runners.unicorn import Block, Profile, Unicorn
 from nncore.target import (
+    Board,
     Code,
     Context,
     Cost,
@@ -26,6 +30,7 @@ from nncore.target import (
     TypeChecker,
 )
 from nncore.target.isa import LOAD_WORD, SCALAR, Instruction, Isa
+from nncore.target.spelling import spell
 
 if TYPE_CHECKING:
     from nncore.frontend.onnx.registry import OperatorSet

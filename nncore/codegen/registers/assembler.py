@@ -1,0 +1,288 @@
+"""The vocabulary of a core whose sums live in its general registers, and the printer of whole assembly functions.
+
+Generators write each loop once, in these words. A plugin subclasses `Assembler` to spell them and to say what they
+cost, so printing a candidate also prices it, and proves that it fits the registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+
+from nncore.ir import DType
+from nncore.ir.types import I32
+from nncore.target import Helper
+
+Register: TypeAlias = str
+Operation: TypeAlias = Literal["add", "sub", "and", "and_not", "or", "xor", "shl", "shr", "sar"]
+"""`shr` shifts zeros in, and `sar` copies of the sign."""
+Condition: TypeAlias = Literal["below", "at_least"]
+"""`below` compares unsigned numbers, and `at_least` signed ones."""
+Burst: TypeAlias = tuple[Register, Sequence[Register]]
+"""A pointer, and the registers for its next words."""
+
+
+class OutOfRegisters(Exception):
+    """The candidate that was being printed does not fit this core."""
+
+
+class Shifted(NamedTuple):
+    register: Register
+    how: Literal["shl", "shr", "sar"]
+    bits: int
+    spent: bool = False
+    """The register may be overwritten."""
+
+
+Operand: TypeAlias = Register | int | Shifted
+
+
+class Variable(NamedTuple):
+    """A value that outlives a loop. It is held in a register, or else in a slot of the stack frame."""
+
+    register: Register | None
+    slot: int = 0
+
+
+class Saturate(Protocol):
+    def __call__(self, value: Register, shift: int) -> None:
+        """Shifts `value` right, with its sign, and clamps it."""
+
+
+@dataclass(frozen=True)
+class Function:
+    helper: Helper
+    cycles: float
+    """Of one call, by the vocabulary's own estimate."""
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.helper.name
+
+
+class Assembler:
+    """Prints one leaf function. Arithmetic wraps at 32 bits, and no word keeps flags for the next.
+
+    Pointers advance lazily: `advance` only adds to `ahead`, which loads and stores fold into their offsets.
+    """
+
+    arguments: ClassVar[tuple[Register, ...]]
+    registers: ClassVar[tuple[Register, ...]]
+    """All that any word may use, those that need no saving first."""
+    parking: ClassVar[tuple[Register, ...]] = ()
+    """Further registers that can only be moved, added to and subtracted from. They hold sums."""
+    frame: ClassVar[Register] = "sp"
+    has_high_multiply: ClassVar[bool] = False
+    has_halves: ClassVar[bool] = False
+    """It has `dot`, `multiply_halves`, `widen_bytes` and `pack_halves`, and loads words from any address."""
+    has_multiply_add: ClassVar[bool] = False
+    """`multiply` needs no spare register for an addend."""
+    cheap_signed_loads: ClassVar[bool] = True
+    pipelined_loads: ClassVar[int] = 1
+    """How many loads it pays to issue back to back."""
+    saturate_in_c: ClassVar[str] = ""
+    """C that clamps `int32_t x`, shifted right by `{shift}`, to `{bits}` signed bits, if it beats the compiler."""
+
+    def __init__(self, argument_count: int) -> None:
+        self.given = self.arguments[:argument_count]
+        self.lines: list[str] = []
+        self.cycles, self.size = 0.0, 0
+        self.ahead: dict[Register, int] = {}
+        self.used: set[Register] = set(self.given)
+        self.frame_bytes = 0
+        self._busy: set[Register] = set(self.given)
+        self._runs = 1.0
+        self._labels = 0
+
+    # What a plugin spells.
+
+    def enclose(self) -> tuple[list[str], list[str]]:
+        """The lines before and after the body, which save `used`, make `frame_bytes` of frame, and return."""
+        raise NotImplementedError
+
+    def move(self, result: Register, source: Register | int) -> None:
+        raise NotImplementedError
+
+    def compute(self, operation: Operation, result: Register, left: Register, right: Operand) -> None:
+        raise NotImplementedError
+
+    def multiply(
+        self, result: Register, left: Register, right: Register, addend: Register | None = None, spent: bool = False
+    ) -> None:
+        """`left * right + addend`. If `spent`, `left` may be overwritten."""
+        raise NotImplementedError
+
+    def load(self, result: Register, pointer: Register, offset: int, dtype: DType) -> None:
+        """At any offset. It leaves `ahead` alone, so it may be branched over."""
+        raise NotImplementedError
+
+    def store(self, value: Register, pointer: Register, offset: int, dtype: DType) -> None:
+        raise NotImplementedError
+
+    def branch(self, condition: Condition, left: Register, right: Register, label: int) -> None:
+        """A few instructions forward."""
+        raise NotImplementedError
+
+    def jump(self, label: int) -> None:
+        """A few instructions forward."""
+        raise NotImplementedError
+
+    def repeat(self, counter: Register, label: int, distance: int) -> None:
+        """Goes `distance` bytes back to `label`, unless `counter`, which `count_down` has just lowered, is 0."""
+        raise NotImplementedError
+
+    def count_down(self, counter: Register) -> None:
+        self.compute("sub", counter, counter, 1)
+
+    def load_words(self, *bursts: Burst, then_loads: bool = False) -> None:
+        """Loads words, and advances each pointer past them. `then_loads` tells that more loads follow at once."""
+        for pointer, results in bursts:
+            for result in results:
+                self.load(result, pointer, 0, I32)
+                self.advance(pointer, 4)
+
+    def high_multiply(self, result: Register, left: Register, right: Register, addend: Register) -> None:
+        """`(left * right >> 32) + addend`, signed."""
+        raise NotImplementedError
+
+    def saturation(self, low: int, high: int) -> AbstractContextManager[Saturate]:
+        """Comes with `high_multiply`. It may keep the bounds in registers meanwhile."""
+        raise NotImplementedError
+
+    def dot(self, result: Register, left: Register, right: Register, addend: Register | None) -> None:
+        """The sum of the products of the low and of the high signed halves, plus `addend`."""
+        raise NotImplementedError
+
+    def multiply_halves(
+        self, result: Register, left: tuple[Register, int], right: tuple[Register, int], addend: Register | None
+    ) -> None:
+        """Each factor is half 0 (low) or 1 of a register."""
+        raise NotImplementedError
+
+    def widen_bytes(self, result: Register, source: Register, first: int, signed: bool) -> None:
+        """Bytes `first` (0 or 1) and `first + 2`, as halves."""
+        raise NotImplementedError
+
+    def pack_halves(self, result: Register, low: Register, high: Register) -> None:
+        raise NotImplementedError
+
+    # What generators, and those spellings, build on.
+
+    def emit(self, line: str, cycles: float = 1, size: int = 4) -> None:
+        self.lines.append(line)
+        self.charge(cycles, size)
+
+    def charge(self, cycles: float, size: int = 0) -> None:
+        self.cycles += cycles * self._runs
+        self.size += size
+
+    @property
+    def free(self) -> int:
+        return sum(register not in self._busy for register in self.registers)
+
+    def take(self, count: int, pool: Sequence[Register] = ()) -> list[Register]:
+        taken = [register for register in pool or self.registers if register not in self._busy][:count]
+        if len(taken) < count:
+            raise OutOfRegisters
+        self._busy.update(taken)
+        self.used.update(taken)
+        return taken
+
+    def release(self, *registers: Register) -> None:
+        for register in registers:
+            self._busy.remove(register)
+            self.ahead.pop(register, None)
+
+    @contextmanager
+    def borrow(self, count: int) -> Iterator[list[Register]]:
+        registers = self.take(count)
+        yield registers
+        self.release(*registers)
+
+    @contextmanager
+    def unparked(self, register: Register) -> Iterator[Register]:
+        """Its value where any word can use it. Changes may be lost."""
+        with self.borrow(register in self.parking) as copy:
+            if copy:
+                self.move(copy[0], register)
+            yield copy[0] if copy else register
+
+    def advance(self, pointer: Register, count: int) -> None:
+        self.ahead[pointer] = self.ahead.get(pointer, 0) + count
+
+    def settle(self, pointer: Register, ahead: int = 0) -> None:
+        """Brings the register itself to `ahead` bytes behind where it has been advanced to."""
+        owed = self.ahead.pop(pointer, 0) - ahead
+        if owed:
+            self.compute("add", pointer, pointer, owed)
+        self.ahead[pointer] = ahead
+
+    def variable(self, register: Register, held: bool) -> Variable:
+        """Takes over `register`."""
+        if held:
+            return Variable(register)
+        self.frame_bytes += 4
+        self.store(register, self.frame, self.frame_bytes - 4, I32)
+        self.release(register)
+        return Variable(None, self.frame_bytes - 4)
+
+    @contextmanager
+    def opened(self, variable: Variable, changes: bool = False) -> Iterator[Register]:
+        if variable.register:
+            yield variable.register
+            return
+        with self.borrow(1) as (register,):
+            self.load(register, self.frame, variable.slot, I32)
+            yield register
+            if changes:
+                self.settle(register)
+                self.store(register, self.frame, variable.slot, I32)
+
+    def new_label(self) -> int:
+        self._labels += 1
+        return self._labels
+
+    def place(self, label: int) -> None:
+        self.emit(f"{label}:", 0, 0)
+
+    @contextmanager
+    def sometimes(self, share: float) -> Iterator[None]:
+        """Prices what is printed meanwhile as running that share of the time."""
+        before, self._runs = self._runs, self._runs * share
+        yield
+        self._runs = before
+
+    def times(self, count: int, held: bool = True, unrolled: bool = False) -> Iterator[None]:
+        """What the body of a `for` over this prints, runs `count` times. `held` keeps the counter in a register."""
+        if unrolled or count <= 1:
+            yield from [None] * count
+            return
+        (register,) = self.take(1)
+        self.move(register, count)
+        counter, label, ahead, start = self.variable(register, held), self.new_label(), dict(self.ahead), self.size
+        self.place(label)
+        with self.sometimes(count):
+            yield
+            for pointer in list(self.ahead | ahead):
+                self.settle(pointer, ahead.get(pointer, 0))
+            with self.opened(counter, changes=True) as register:
+                self.count_down(register)
+            self.repeat(register, label, self.size - start)
+        if held:
+            self.release(register)
+
+    def function(self, stem: str, comment: str, parameters: Sequence[str], result: str = "void") -> Function:
+        """The compiler adds nothing to a naked function, so its flags cannot matter."""
+        before, after = self.enclose()
+        text = "".join(f'\n        "{line}\\n"' for line in [*before, *self.lines, *after])
+        declared = ",".join(f"\n    __attribute__((unused)) {parameter}" for parameter in parameters)
+        source = (
+            f"/* {comment} */\n__attribute__((naked)) static {result} SELF({declared}) {{\n    __asm__({text});\n}}"
+        )
+        return Function(Helper.unique(stem, source), self.cycles, self.size)
+
+
+Machine: TypeAlias = type[Assembler]

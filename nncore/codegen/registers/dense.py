@@ -1,0 +1,246 @@
+"""Convolutions and matrix products: gather a few pixels, multiply them by all the weights, and go on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nncore.codegen.c_text import block, c_type
+from nncore.codegen.overlap import row_major_lead
+from nncore.codegen.registers.assembler import Function, Machine, OutOfRegisters
+from nncore.codegen.registers.choice import cheapest, price
+from nncore.codegen.registers.epilogue import convert_sums, finish_for
+from nncore.codegen.registers.finish import Finish, Form
+from nncore.codegen.registers.gather import Patch, gather_function
+from nncore.codegen.registers.padding import padded_copy
+from nncore.codegen.registers.problem import Axis, Product, describe
+from nncore.codegen.registers.schemes import Scheme, schemes_for
+from nncore.codegen.registers.tile import Tile, pack, tile_function
+from nncore.codegen.scalar_c import ScalarPrinter
+from nncore.target import Code, Context, Declined, Goal, Helper, Layer
+
+_UNROLLS = 1, 2, 3, 4, 6, 8, 16
+_GATHER_UNROLLS = 2, 4, 8, 16, 48
+_FREE_SCRATCH = 2048
+"""Scratch up to this size, or to half of the layer's own tensors, is not held against a tile."""
+_MANY_PIXELS = 1200
+
+
+def generate(machine: Machine, layer: Layer, context: Context) -> Code | Declined:
+    product = describe(layer, context)
+    if isinstance(product, Declined):
+        return product
+    finish = finish_for(layer, product, machine)
+    if isinstance(finish, Declined):
+        return finish
+    try:
+        tile = _choose_tile(machine, product, finish.form, context.goal, layer)
+        return _Driver(machine, layer, product, finish, tile, context.goal).code()
+    except OutOfRegisters:
+        return Declined("no tile fits the registers")
+
+
+def _choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, layer: Layer) -> Tile:
+    """The packing of the weights is chosen for many pixels, so that all the bands of a split layer share it."""
+    patch, outputs = Patch.of(product), product.outputs // product.groups
+    free_scratch = max(_FREE_SCRATCH, (layer.inputs[0].type.nbytes + layer.output.type.nbytes) // 2)
+
+    def cost(tile: Tile, pixels: int) -> float:
+        calls, rest = divmod(pixels, tile.pixels)
+        total = price(tile_function(machine, tile, tile.pixels), calls * product.groups, goal) if calls else 0
+        if rest:
+            total += price(_last_function(machine, tile, rest), product.groups, goal)
+        if not tile.scheme.direct:
+            total += gather_function(machine, tile.scheme, patch, tile.pixels, 8).cycles * pixels * product.groups
+        return total
+
+    def real_cost(tile: Tile) -> float:
+        return cost(tile, product.pixels) * (1 + max(tile.scratch / free_scratch - 1, 0) / 4)
+
+    def shapes(scheme: Scheme) -> Iterator[Tile]:
+        room = len(machine.registers) + len(machine.parking) - 3
+        for pixels in (1,) if scheme.direct else scheme.pixel_counts:
+            most = min((room - pixels // scheme.pixels_in_word) // pixels, outputs, 16)
+            for channels in range(most, max(most - (6 if scheme.direct else 3), 0), -1):
+                stride = outputs if form.is_plain else product.outputs
+                yield Tile(scheme, form, patch.size, outputs, stride, pixels, channels, 4)
+
+    schemes = schemes_for(product, machine, form.gain, direct=product.pixels == 1)
+    tiles = [tile for scheme in schemes for tile in shapes(scheme)]
+    best = cheapest(tiles, lambda tile: cost(tile, 1 if product.pixels == 1 else _MANY_PIXELS))
+    if not best.scheme.direct:
+        best = cheapest((replace(best, pixels=pixels) for pixels in best.scheme.pixel_counts), real_cost)
+    unrolls = [unroll for unroll in _UNROLLS if unroll <= best.steps]
+    return cheapest((replace(best, unroll=unroll) for unroll in unrolls), real_cost)
+
+
+def _last_function(machine: Machine, tile: Tile, pixels: int) -> Function:
+    """For the pixels that whole tiles leave over. It runs once, so it is kept short."""
+    return tile_function(machine, replace(tile, unroll=min(tile.unroll, 2)), pixels)
+
+
+@dataclass
+class _Driver:
+    """Writes the C that walks the pixels."""
+
+    machine: Machine
+    layer: Layer
+    product: Product
+    finish: Finish
+    tile: Tile
+    goal: Goal
+    printer: ScalarPrinter = field(default_factory=ScalarPrinter)
+    helpers: dict[Helper, None] = field(default_factory=dict)
+    scratch: int = 0
+    declarations: list[str] = field(default_factory=list)
+
+    def code(self) -> Code:
+        product, tile, scheme = self.product, self.tile, self.tile.scheme
+        order = np.arange(tile.depth) if scheme.direct else Patch.of(product).order(scheme.step)
+        groups = [slice(start, start + tile.outputs) for start in range(0, product.outputs, tile.outputs)]
+        packed = [pack(tile, product.matrix[each][:, order], self.finish.part(each), product.x_zero) for each in groups]
+        self._reserve(tile.scratch)
+        if tile.form.is_plain:
+            self._declare("int32_t", "sums", 4 * tile.pixels * tile.outputs)
+        if scheme.has_pixel_term:
+            self._declare("uint32_t", "terms", 4 * tile.pixels)
+        in_line = product.batch == 1 and product.rows == Axis() and not product.is_padded
+        walk = self._walk_line() if in_line and not scheme.direct else self._walk_windows()
+        lines = [f"const {c_type(product.x_type)} *from = in0;", f"{c_type(self.layer.output.dtype)} *to = out;", *walk]
+        lead = {0: row_major_lead(self.layer, buffered=not scheme.direct or self._stages or tile.form.is_plain)}
+        if product.groups > 1:
+            lines[0] = lines[0].replace("in0", f"in0 + g * {product.weights.shape[-1]}")
+            lines.insert(0, f"const uint8_t *weights = all_weights + g * {len(packed[0])};")
+            lines, lead = [block(f"for (size_t g = 0; g < {product.groups}; g++)", lines)], {}
+        return Code(
+            "\n".join([*self.declarations, *lines]),
+            {"all_weights" if product.groups > 1 else "weights": np.concatenate(packed)},
+            [*self.helpers, *self.printer.helpers],
+            self.scratch,
+            lead,
+            alignment=4 if self._by_words or (self.machine.has_halves and Patch.of(product).run > 3) else 1,
+            variant=f"{scheme.name} {tile.pixels}x{tile.channels}, {tile.form.name}",
+        )
+
+    @property
+    def _stages(self) -> bool:
+        """Whether a patch may have to be copied before it is read."""
+        return self.product.is_padded or (self.tile.scheme.direct and bool(Patch.of(self.product).levels))
+
+    @property
+    def _by_words(self) -> bool:
+        return self._stages and self.product.weights.shape[-1] * self.product.x_type.itemsize % 4 == 0
+
+    def _reserve(self, size: int) -> int:
+        start, self.scratch = self.scratch, self.scratch + size + -size % 4
+        return start
+
+    def _declare(self, kind: str, name: str, size: int) -> None:
+        self.declarations.append(f"{kind} *const {name} = ({kind} *)(void *)(scratch + {self._reserve(size)});")
+
+    def _name(self, helper: Helper) -> str:
+        self.helpers[helper] = None
+        return helper.name
+
+    def _gather(self, patch: Patch, calls: float, pixels: tuple[int, int] = (1, 0)) -> str:
+        scheme, lanes = self.tile.scheme, self.tile.pixels
+
+        def printed(unroll: int) -> Function:
+            return gather_function(self.machine, scheme, patch, lanes, unroll, pixels)
+
+        unroll = cheapest(_GATHER_UNROLLS, lambda unroll: price(printed(unroll), calls, self.goal))
+        return self._name(printed(unroll).helper)
+
+    def _fill_lane(self, gather: str, source: str) -> str:
+        scheme = self.tile.scheme
+        call = f"{gather}(scratch + lane * {scheme.lane_bytes}, {source})"
+        return f"terms[lane] = {call} * {-scheme.w_shift % 2**32}u;" if scheme.has_pixel_term else f"{call};"
+
+    def _multiply(self, pixels: int, source: str = "scratch") -> list[str]:
+        tile, product, grouped = self.tile, self.product, self.product.groups > 1
+        whole = pixels == tile.pixels
+        function = tile_function(self.machine, tile, pixels) if whole else _last_function(self.machine, tile, pixels)
+        first = f"g * {tile.outputs}" if grouped else "0"
+        arguments = [source, "weights", "sums" if tile.form.is_plain else f"to + {first}" if grouped else "to"]
+        lines = []
+        if tile.scheme.has_pixel_term:
+            arguments.append("terms")
+            if tile.scheme.pixels_in_word == 2:
+                lines += [f"terms[{lane}] += terms[{lane + 1}] << 16;" for lane in range(0, pixels, 2)]
+        lines.append(f"{self._name(function.helper)}({', '.join(arguments)});")
+        if tile.form.is_plain:
+            lines.append(convert_sums(self.layer, self.printer, "to - out", pixels, (first, tile.outputs)))
+        return [*lines, f"to += {pixels * product.outputs};"] if whole else lines
+
+    def _walk_line(self) -> list[str]:
+        """Pixels at even distances, and no padding."""
+        product, patch = self.product, Patch.of(self.product)
+        stride, lines = product.columns.stride * product.inputs, []
+        calls, rest = divmod(product.pixels, self.tile.pixels)
+        for pixels, first, count in (self.tile.pixels, 0, calls), (rest, product.pixels - rest, 1):
+            if not pixels * count:
+                continue
+            if self.tile.scheme.has_pixel_term or pixels == rest:
+                fill = self._fill_lane(self._gather(patch, pixels * count), f"from + (pixel + lane) * {stride}")
+                gather = f"for (size_t lane = 0; lane < {pixels}; lane++) {fill}"
+            else:
+                gather = f"{self._gather(patch, count, (pixels, stride))}(scratch, from + pixel * {stride});"
+            head = f"for (size_t pixel = {first}; pixel < {first + pixels * count}; pixel += {pixels})"
+            lines.append(block(head, [gather, *self._multiply(pixels)]))
+        return lines
+
+    def _walk_windows(self) -> list[str]:
+        product, tile, patch = self.product, self.tile, Patch.of(self.product)
+        rows, columns, kind = product.rows, product.columns, c_type(product.x_type)
+        source, copy = f"from + (y * {columns.length} + x) * {product.inputs}", ""
+        if self._stages:
+            self._declare(kind, "patch", patch.size * product.x_type.itemsize)
+            copy = f"{self._name(padded_copy(product, self._by_words))}(patch, from, y, x, {rows.length});"
+        if tile.scheme.direct:
+            step = self._step_direct(*((copy, "patch") if copy else ("", source)))
+        else:
+            step = self._step_gathered(copy, source)
+        loops = " ".join(
+            f"for (int {name} = {-axis.before}; {name} < {axis.count * axis.stride - axis.before}; {name} += {axis.stride})"
+            for name, axis in (("y", rows), ("x", columns))
+        )
+        walk = block(loops, step)
+        if product.batch > 1:
+            image = rows.length * columns.length * product.inputs
+            start = "in0" if product.groups == 1 else f"in0 + g * {product.weights.shape[-1]}"
+            walk = block(f"for (size_t n = 0; n < {product.batch}; n++)", [f"from = {start} + n * {image};", walk])
+        if tile.scheme.direct:
+            return [walk]
+        rest = product.pixels % tile.pixels
+        return ["size_t lane = 0;", walk, *(self._multiply(rest) if rest else [])]
+
+    def _step_direct(self, copy: str, source: str) -> list[str]:
+        lines = [copy] if copy else []
+        lines.append(f"const {c_type(self.product.x_type)} *const pixel = {source};")
+        if self.tile.scheme.has_pixel_term:
+            lines += [
+                "uint32_t total = 0;",
+                f"for (size_t k = 0; k < {self.tile.depth}; k++) total += (uint32_t)pixel[k];",
+                f"terms[0] = total * {-self.tile.scheme.w_shift % 2**32}u;",
+            ]
+        return [*lines, *self._multiply(1, "pixel")]
+
+    def _step_gathered(self, copy: str, source: str) -> list[str]:
+        product, patch = self.product, Patch.of(self.product)
+        inner = product.batch * len(product.rows.inner) * len(product.columns.inner)
+        inside = self._fill_lane(self._gather(patch, inner), source) if inner else ""
+        lines = [inside]
+        if copy:
+            lines = [copy, self._fill_lane(self._gather(patch.packed(), product.pixels - inner), "patch")]
+        if copy and inside:
+            tests = [
+                f"(unsigned){name} <= {axis.length - axis.reach}"
+                for name, axis in (("y", product.rows), ("x", product.columns))
+                if axis.is_padded
+            ]
+            lines = [block(f"if ({' && '.join(tests)})", inside) + " " + block("else", lines)]
+        if product.pixels < self.tile.pixels:
+            return [*lines, "lane++;"]
+        return [*lines, block(f"if (++lane == {self.tile.pixels})", ["lane = 0;", *self._multiply(self.tile.pixels)])]

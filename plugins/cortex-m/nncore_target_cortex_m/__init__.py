@@ -1,0 +1,39 @@
+"""Arm Cortex-M."""
+
+from nncore import api
+from nncore_target_cortex_m.thumb1 import Thumb1
+from nncore_target_cortex_m.thumb2 import Thumb2, ThumbDsp
+from nncore_target_cortex_m.toolchains import TOOLCHAINS
+
+_PREAMBLE = """\
+#if !({test})
+#error "This model is for the {name}: compile it with {flags}"
+#endif
+"""
+_NEEDS: dict[type[api.Assembler], str] = {
+    Thumb1: "defined(__thumb__)",
+    Thumb2: "defined(__thumb2__)",
+    ThumbDsp: "defined(__thumb2__) && defined(__ARM_FEATURE_DSP)",
+}
+
+
+def _target(name: str, description: str, machine: type[api.Assembler]) -> api.Target:
+    toolchain = TOOLCHAINS[name]
+    return api.Target(
+        name,
+        description,
+        kernels=api.register_kernels(machine),
+        toolchain=toolchain,
+        preamble=_PREAMBLE.format(test=_NEEDS[machine], name=name, flags=" ".join(toolchain.flags)),
+    )
+
+
+@api.hookimpl
+def nncore_targets() -> list[api.Target]:
+    return [
+        _target("cortex-m0plus", "Arm Cortex-M0 and M0+", Thumb1),
+        _target("cortex-m3", "Arm Cortex-M3", Thumb2),
+        _target("cortex-m4", "Arm Cortex-M4, with its DSP instructions", ThumbDsp),
+        _target("cortex-m7", "Arm Cortex-M7, with its DSP instructions", ThumbDsp),
+        _target("cortex-m33", "Arm Cortex-M33, with the DSP extension", ThumbDsp),
+    ]

@@ -1,0 +1,55 @@
+"""What the two Thumb vocabularies share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from nncore import api
+
+LOW = tuple(f"r{number}" for number in range(8))
+HIGH = "r8", "r9", "r10", "r11", "r12", "lr"
+SHIFTS = {"shl": "lsl", "shr": "lsr", "sar": "asr"}
+LOGIC = {"and": "and", "and_not": "bic", "or": "orr", "xor": "eor"}
+_CONDITIONS = {"below": "lo", "at_least": "ge"}
+
+
+def listed(registers: Iterable[str]) -> str:
+    return f"{{{', '.join(registers)}}}"
+
+
+def width(dtype: api.DType, extends: bool = False) -> str:
+    """The suffix of a load or a store."""
+    return "" if dtype.itemsize == 4 else "s" * (extends and dtype.kind == "i") + "bh"[dtype.itemsize - 1]
+
+
+class Thumb(api.Assembler):
+    arguments = LOW[:4]
+    refill: ClassVar[int]
+    """What a taken branch costs more."""
+
+    @property
+    def saved(self) -> list[str]:
+        """The registers that belong to the caller."""
+        return [register for register in (*LOW[4:], *HIGH) if register in self.used and register != "r12"]
+
+    def framed(self, before: list[str], after: list[str], words: int) -> tuple[list[str], list[str]]:
+        """Adds the frame to the lines that save and restore `words` registers, and return."""
+        if self.frame_bytes:
+            before, after = [*before, f"sub sp, #{self.frame_bytes}"], [f"add sp, #{self.frame_bytes}", *after]
+        count = len(before) + len(after)
+        self.charge(count + 2 * words + 2 * self.refill + 1, 3 * count)
+        return [".syntax unified", *before], after
+
+    def branch(self, condition: api.Condition, left: str, right: str, label: int) -> None:
+        self.emit(f"cmp {left}, {right}", size=2)
+        self.emit(f"b{_CONDITIONS[condition]} {label}f", 1 + self.refill / 2, 2)
+
+    def jump(self, label: int) -> None:
+        self.emit(f"b {label}f", 1 + self.refill, 2)
+
+    def count_down(self, counter: str) -> None:
+        self.emit(f"subs {counter}, #1", size=2)
+
+    def repeat(self, counter: str, label: int, distance: int) -> None:
+        self.emit(f"bne {label}b", 1 + self.refill, 2)
