@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 API_VERSION = 1
 """A plugin may state the version that it was written for, as `NNCORE_API = 1`."""
 
+RESERVED = ("native", "golden")
+
 hookspec = pluggy.HookspecMarker("nncore")
 
 
@@ -85,7 +87,7 @@ class Registry:
             targets = _call(manager, "nncore_targets", "Target")
             self.managers.append((provider, manager))
         for target in targets:
-            owner = "nncore" if target.name in ("native", "golden") else self.providers.get(target.name)
+            owner = "nncore" if target.name in RESERVED else self.providers.get(target.name)
             if owner:
                 self.faults.append(f"the target {target.name!r} of {provider} is not loaded: {owner} has that name")
             else:
@@ -123,7 +125,7 @@ def _call(manager: pluggy.PluginManager, hook: str, record: str) -> list[Any]:
 def entry_points() -> list[tuple[str, metadata.EntryPoint]]:
     """Each plugin with its distribution, not yet imported. nncore's own come first, so they win a clash of names."""
     found = [(entry.dist.name if entry.dist else entry.name, entry) for entry in metadata.entry_points(group="nncore")]
-    own = {f"nncore-target-{family}" for family in _known()["families"]}
+    own = {f"nncore-target-{family}" for family in families()}
     found.sort(key=lambda pair: (pair[0] not in own, pair[0], pair[1].name))
     return [("nncore-deploy", metadata.EntryPoint("generic", "nncore.generic", "nncore")), *found]
 
@@ -151,7 +153,7 @@ def find_target(name: str | Target) -> Target:
     if name == "native":
         return native_target()
     installed = registry()
-    known = {target: family for family, targets in _known()["families"].items() for target in targets}
+    known = {target: family for family, targets in families().items() for target in targets}
     boards = {board: target for target, names in _known()["boards"].items() for board in names}
     spelt = {_plain(target): target for target in [*known, *installed.targets]}
     starts = [board for board in boards if _plain(name).startswith(_plain(board))]
@@ -168,6 +170,11 @@ def find_target(name: str | Target) -> Target:
         hint = suggestion(name.lower(), ["native", *spelt.values(), *boards])
         message = f"unknown target {name!r}{hint} (installed: {', '.join(installed.targets)})"
     raise UsageError("; ".join([message, *installed.faults]))
+
+
+def families() -> dict[str, list[str]]:
+    """The targets of each of nncore's own plugins, installed or not."""
+    return _known()["families"]
 
 
 def boards_of(target: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 from nncore.errors import UsageError
 
 GOALS = ("speed", "ram", "flash")
+PACKAGES = ("cmake", "zephyr", "esp-idf", "platformio", "arduino")
 QUANTIZE_CHOICES = {
     "quantize": ("int8", "int16"),
     "weights": ("int8", "int4"),
@@ -78,6 +79,7 @@ class Options(QuantizeOptions):
     cc: str | None = None
     binary_weights: bool = False
     keep_inputs: bool = False
+    package: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,6 +90,10 @@ class Options(QuantizeOptions):
                 object.__setattr__(self, budget, parse_size(text))
         if self.optimize not in GOALS:
             raise UsageError(f"cannot optimize for {self.optimize!r}; choose {', '.join(GOALS)}")
+        if self.package not in (None, *PACKAGES):
+            raise UsageError(f"there is no package {self.package!r}; choose {', '.join(PACKAGES)}")
+        if self.package == "arduino" and self.binary_weights:
+            raise UsageError("Arduino compiles only source files, so it cannot go with --binary-weights")
         if self.expect is not None and self.inputs is None:
             raise UsageError("--expect needs the --inputs that its answers belong to")
         if self.expect is not None and not self.verify:

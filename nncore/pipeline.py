@@ -14,15 +14,18 @@ from nncore.errors import Failure, ToolError
 from nncore.ir import Array, Graph
 from nncore.model import Model, fix, load_with
 from nncore.options import Options, PathLike
+from nncore.package import package_files
+from nncore.package.selftest import MOST_SAMPLES, Known
 from nncore.progress import progress
 from nncore.quantize import Quantized, quantize_graph
+from nncore.report.page import page
 from nncore.report.record import Report, describe
 from nncore.runtime.harness import build_harness, runner_of
 from nncore.runtime.tools import find_compiler
 from nncore.samples import Samples, read_answers, read_samples
 from nncore.session import Session
 from nncore.target import Program, Target
-from nncore.verify.whole import verify
+from nncore.verify.whole import Verdict, golden_results, verify
 
 
 @dataclass
@@ -84,19 +87,24 @@ def optimisation_level(options: Options) -> str:
     return "-Os" if options.optimize == "flash" else "-O2"
 
 
-def measure(job: Job, program: Program, options: Options) -> Report:
-    """Builds and verifies as far as the options ask. A difference is left in `Report.fault`."""
-    report = describe(program, job.title, job.notes)
+def examine(job: Job, target: Target, options: Options) -> Report:
+    """Compiles and verifies, and writes nothing. A difference is left in `Report.fault`."""
+    return _measure(job, compile_job(job, target, options), options)[0]
+
+
+def _measure(job: Job, program: Program, options: Options) -> tuple[Report, Verdict | None]:
+    """Builds and verifies as far as the options ask."""
+    report, verdict = describe(program, job.title, job.notes), None
     report.sections |= job.sections
     if not options.verify and options.flash is None:
-        return report
+        return report, verdict
     target, level = program.target, optimisation_level(options)
     with progress(f"Building and verifying for {target.name}"), build_harness(program, options.cc, level) as harness:
         report.compiler, report.flash_bytes = f"{harness.compiler.version}, {level}", harness.image.flash_bytes
         if options.verify:
             verdict = verify(job.graph, harness, job.samples.each, job.answers)
             report.add_verdict(verdict, runner_of(target).name, not job.samples.each, bool(job.answers))
-    return report
+    return report, verdict
 
 
 def deploy(model: Model, target: str | Target = "native", output: PathLike = "out", **options: Any) -> Report:
@@ -118,11 +126,12 @@ def deploy_each(model: Model, targets: dict[Path, Target], options: Options) -> 
     for folder, target in targets.items():
         try:
             program = compile_job(job, target, options)
-            reports.append(report := measure(job, program, options))
+            report, verdict = _measure(job, program, options)
             _check_outcome(report, options)
         except Failure as failure:
             raise failure.within(target.name) from None
-        contents[folder] = _files(program, report)
+        reports.append(report)
+        contents[folder] = _files(job, program, report, verdict, options)
     output.write_folders(contents)
     return reports
 
@@ -151,7 +160,14 @@ def _check_outcome(report: Report, options: Options) -> None:
         )
 
 
-def _files(program: Program, report: Report) -> dict[str, bytes]:
+def _files(job: Job, program: Program, report: Report, verdict: Verdict | None, options: Options) -> dict[str, bytes]:
     files = dict(program.files)
+    if options.package:
+        if verdict:
+            known = Known(verdict.samples, [run.outputs for run in verdict.execution.runs], exact=True)
+        else:
+            known = Known(*golden_results(job.graph, job.samples.each[:MOST_SAMPLES], MOST_SAMPLES), exact=False)
+        files = package_files(options.package, program, report, known, optimisation_level(options))
+    files["report.html"] = page(report).encode()
     report.files = {name: output.digest(content) for name, content in files.items()}
     return {**files, output.REPORT: report.to_json().encode()}

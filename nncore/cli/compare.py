@@ -28,7 +28,7 @@ def main(arguments: argparse.Namespace) -> None:
     job = pipeline.prepare(arguments.model, chosen)
     if job.quantized:
         job.sections["quantization"]["layers"] = job.quantized.layers(job.float_samples)
-    report = pipeline.measure(job, pipeline.compile_job(job, target, chosen), chosen)
+    report = pipeline.examine(job, target, chosen)
     if arguments.json:
         print(report.to_json(), end="")
     else:

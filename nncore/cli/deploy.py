@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nncore.cli import options
 from nncore.errors import UsageError
-from nncore.options import parse_size
+from nncore.options import PACKAGES, parse_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_quantization(parser)
     options.add_compilation(parser)
     add = parser.add_argument_group("the deployment").add_argument
+    add("--package", choices=PACKAGES, help="write a library for this build system, with an example and a self-test")
     add("--flash", type=options.checked(parse_size), metavar="512k", help="the most that code and weights may take")
     add("--expect", type=Path, metavar="Y.npz", help="your own answers for --inputs")
     add("--verify", action=argparse.BooleanOptionalAction, help="build, run and check the code (default: do)")

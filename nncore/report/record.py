@@ -121,7 +121,7 @@ class Report(Record):
     def add_verdict(self, verdict: Verdict, runner: str, made_up: bool, expected: bool) -> None:
         self.verified, self.fault, self.stack_bytes = not verdict.fault, verdict.fault, verdict.execution.stack_bytes
         self.verification = Verification(
-            runner, verdict.samples, verdict.traced, made_up, expected, verdict.error, verdict.allowance
+            runner, len(verdict.samples), verdict.traced, made_up, expected, verdict.error, verdict.allowance
         )
         for layer, check in zip(self.layers, verdict.layers, strict=True):
             layer.error, layer.fault = check.error if check.compared else None, check.fault

@@ -58,6 +58,19 @@ class Runner:
 
 
 @dataclass(frozen=True)
+class Board:
+    """An emulated board on which the CMake package's example boots, with the C library of `Toolchain.compiler`."""
+
+    emulator: tuple[str, ...]
+    """The image's path is added to this command."""
+    startup: str
+    """C that calls `main`."""
+    linker_script: str
+    flags: tuple[str, ...] = ()
+    """For the link."""
+
+
+@dataclass(frozen=True)
 class Toolchain:
     """The compiler is the user's choice if there is one, else zig if `zig` is set and it is there, else `compiler`.
 
@@ -73,6 +86,7 @@ class Toolchain:
     """Are added to `flags` for any other clang, which needs `--target` to cross-compile."""
     runner: Runner | None = None
     """None if the code runs on this computer."""
+    board: Board | None = None
     machines: tuple[str, ...] = ()
     """For code that runs on this computer: the values of `platform.machine()` that it needs. Empty for any."""
     features: tuple[str, ...] = ()

@@ -22,8 +22,7 @@ __all__ = ["DTYPES", "KINDS", "Conformance", "check", "problem"]
 def check(model: Model, target: str | Target, **options: Any) -> Report:
     """Compiles, runs and compares a model layer by layer, and writes nothing. The keywords are those of `deploy`."""
     chosen = Options(**options)
-    job = pipeline.prepare(model, chosen)
-    report = pipeline.measure(job, pipeline.compile_job(job, hooks.find_target(target), chosen), chosen)
+    report = pipeline.examine(pipeline.prepare(model, chosen), hooks.find_target(target), chosen)
     if report.fault:
         raise Failure(report.fault)
     return report

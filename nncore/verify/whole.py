@@ -28,7 +28,7 @@ SAMPLES_IF_LARGE = 3
 @dataclass
 class Verdict:
     execution: Execution
-    samples: int
+    samples: Sequence[Sample]
     traced: int
     layers: list[LayerCheck]
     fault: str | None = None
@@ -44,10 +44,10 @@ def verify(
     """Without `samples`, it makes some up. Every sample's outputs are compared, and the first few layer by layer."""
     program = harness.program
     few = SAMPLES_IF_LARGE if sum(map(cost.macs, graph)) > LARGE_MACS else len(KINDS)
-    samples, wanted = _golden_results(graph, samples or made_up_samples(graph, few), made_up=not samples)
+    samples, wanted = golden_results(graph, samples, few)
     traced = range(min(few, len(samples)))
     execution = harness.run(samples, traced)
-    verdict = Verdict(execution, len(samples), len(traced), [LayerCheck() for _ in program.schedule.steps])
+    verdict = Verdict(execution, samples, len(traced), [LayerCheck() for _ in program.schedule.steps])
     for index in traced:
         check_layers(program, execution.runs[index], verdict.layers, index)
     for index, run in enumerate(execution.runs):
@@ -69,15 +69,15 @@ def verify(
     return verdict
 
 
-def _golden_results(graph: Graph, samples: Sequence[Sample], made_up: bool) -> tuple[list[Sample], list[list[Array]]]:
-    """Made-up samples that the model rejects are dropped."""
+def golden_results(graph: Graph, given: Sequence[Sample], count: int) -> tuple[list[Sample], list[list[Array]]]:
+    """The samples and their results. If none are given, `count` are made up, less those that the model rejects."""
     golden, kept, results, reason = Golden(graph), [], [], None
-    for index, sample in enumerate(samples):
+    for index, sample in enumerate(given or made_up_samples(graph, count)):
         try:
             results.append(golden.run(*sample))
             kept.append(sample)
         except RunError as error:
-            if not made_up:
+            if given:
                 raise error.within(f"sample {index}") from None
             reason = error
     if not kept:

@@ -48,7 +48,12 @@ class Qemu(Runner):
     @staticmethod
     def board(command: Sequence[str], source: str, linker_script: str, package: str) -> Qemu:
         """`source` starts the CPU, and reads and writes by semihosting: see `Platform`. The marks are added to it."""
-        return Qemu((*command, *_QUIET_BOARD, "-kernel"), Platform(source + MARKS, linker_script), package)
+        return Qemu(Qemu.booting(command), Platform(source + MARKS, linker_script), package)
+
+    @staticmethod
+    def booting(command: Sequence[str]) -> tuple[str, ...]:
+        """The command that boots the image named after it, with semihosting and without devices."""
+        return (*command, *_QUIET_BOARD, "-kernel")
 
     @staticmethod
     def process(command: Sequence[str], system_call: str) -> Qemu:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nncore import api
 
 from . import timing
+from .boards import BOARDS
 
 _SEMIHOSTED = """
 #include <stddef.h>
@@ -62,6 +63,7 @@ def _toolchain(cpu: str, runner: api.Runner, fpu: str = "", zig_features: str = 
         zig=("-target", f"thumb-freestanding-{abi}", f"-mcpu={cpu.replace('-', '_')}{zig_features}"),
         clang=(f"--target=arm-none-{abi}",),
         runner=runner,
+        board=BOARDS[cpu],
     )
 
 

@@ -1,0 +1,32 @@
+"""`nncore new-target`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from nncore.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the target's name; the package goes in ./nncore-target-NAME/")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore import hooks
+    from nncore.output import write_folders
+    from nncore.scaffold import render
+
+    name = arguments.name
+    folder = Path(f"nncore-target-{name}")
+    if not re.fullmatch(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", name) or len(name) > 64:
+        raise UsageError(f"{name!r} cannot name a package; use up to 64 letters, digits and hyphens, as in acme-dsp")
+    if name.lower() in (*hooks.RESERVED, *hooks.registry().targets, *hooks.families()):
+        raise UsageError(f"the name {name!r} is taken; choose another")
+    if folder.exists() or folder.is_symlink():
+        raise UsageError(f"{folder} is there already")
+    write_folders(
+        {folder: render("plugin", name=name, module=re.sub("[-.]", "_", name.lower()), api=hooks.API_VERSION)}
+    )
+    print(f'Wrote {folder}. Next:\n  pip install -e "./{folder}[test]"\n  pytest {folder}')
