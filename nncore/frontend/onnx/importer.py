@@ -151,7 +151,7 @@ class Names:
 
     def run(self, nodes: Sequence[NodeProto]) -> None:
         if self.model.depth >= DEEPEST_NESTING:
-            raise Damaged(f"functions and bodies nest more than {DEEPEST_NESTING} deep; does one call itself?")
+            raise Damaged(f"functions and bodies nest more than {DEEPEST_NESTING} deep")
         origin = self.b.origin
         self.model.depth += 1
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import graphlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from nncore.errors import Error, OpenDimension, Unsupported
+from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.external import ExternalData
 from nncore.frontend.onnx.registry import BUILT_IN, Operator
 from nncore.frontend.options import ImportOptions
@@ -22,6 +24,7 @@ from nncore.ir.dims import symbols
 from nncore.ir.types import U32
 from nncore.ops import Builder, ReadState, Variable, WriteState
 
+MOST_INLINED_NODES = 2_000_000
 _STRINGS, _TRAINING = "it works on strings", "it is for training"
 REFUSED = {
     "ImageDecoder": "it decodes images; decode them before the model",
@@ -74,6 +77,7 @@ class Model:
         self.unresolved: Error | None = None
         self.depth = 0
         """Of the bodies and functions that are open."""
+        self.unrolled_trips = 0
         self.extents = Extents()
         self._trips: list[Value] = []
         self._draws = 0
@@ -82,6 +86,22 @@ class Model:
         newest = defs.onnx_opset_version()
         if self.opsets.get("", 0) > newest:
             raise Unsupported(f"its opset, {self.opsets['']}, is newer than {newest}; export it for an older one")
+        if self._functions and self._inlined_size() > MOST_INLINED_NODES:
+            raise Unsupported(f"with its functions inlined, it has more than {MOST_INLINED_NODES} nodes")
+
+    def _inlined_size(self) -> int:
+        bodies: dict[Any, Any] = {None: self.proto.graph, **self._functions}
+        calls = {
+            key: [(domain_of(node.domain), node.op_type, node.overload) for node in nested_nodes(body.node)]
+            for key, body in bodies.items()
+        }
+        sizes: dict[Any, int] = {}
+        try:
+            for key in graphlib.TopologicalSorter(calls).static_order():
+                sizes[key] = 1 + sum(sizes[callee] for callee in calls.get(key, ()))
+        except graphlib.CycleError as error:
+            raise Damaged(f"the function {error.args[1][0][1]!r} calls itself") from None
+        return sizes[None]
 
     @property
     def is_bound(self) -> bool:

@@ -45,7 +45,7 @@ class Extents:
         name = f"{DATA_DEPENDENT}{len(self.capacities) + 1}"
         self.capacities[name] = self.capacity(most)
         b.node(Extent(name), b.reshape(b.map(lambda count: count.saturate(I32), count), []))
-        return symbol(name)
+        return 0 if most == 0 else symbol(name)
 
     def within(self, *dims: Dim) -> list[str]:
         """Those that `dims` depend on."""

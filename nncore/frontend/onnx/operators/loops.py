@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nncore.frontend.onnx.model import Model
 
 MOST_UNROLLED_TRIPS = 4096
+"""In a whole model."""
 
 
 @operator("Loop", keeps=(Tensors,))
@@ -39,7 +40,7 @@ def loop(
         raise
     except (Unsupported, ModelError) as error:
         node.model.unresolved, node.model.notes = unresolved, notes
-        return _unrolled(b, limit, condition, initial, body, error)
+        return _unrolled(b, limit, condition, initial, body, node.model, error)
 
 
 def _rolled(
@@ -78,20 +79,27 @@ def _trips(b: Builder, limit: Value | None, model: Model, collects: bool) -> Dim
 
 
 def _unrolled(
-    b: Builder, limit: Value | None, condition: Value | None, initial: Sequence[Item], body: Subgraph, cause: Error
+    b: Builder,
+    limit: Value | None,
+    condition: Value | None,
+    initial: Sequence[Item],
+    body: Subgraph,
+    model: Model,
+    cause: Error,
 ) -> list[Item]:
     """A copy of the body for each trip. `cause` is why it cannot stay a loop."""
     carried, rows, flag = list(initial), [], condition
     try:
         trips = LARGEST if limit is None else int(b.dims(limit, "the trip count")[0])
         while len(rows) < trips and (condition is None or b.array(plain(flag), "the condition").item()):
-            if len(rows) == MOST_UNROLLED_TRIPS:
+            model.unrolled_trips += 1
+            if model.unrolled_trips > MOST_UNROLLED_TRIPS:
                 raise cause
             flag, *results = body(b, b.constant(len(rows), I64), b.constant(True), *carried)  # type: ignore[assignment]
             carried = results[: len(carried)]
             rows.append([plain(each) for each in results[len(carried) :]])
     except NeedsValue as error:
-        raise (error if error.inputs else cause) from None
+        raise (error if error.inputs and not rows else cause) from None
     if not rows and len(body.proto.output) > 1 + len(carried):
         raise cause
     return [*carried, *(b.stack(column, 0) for column in zip(*rows, strict=True))]
