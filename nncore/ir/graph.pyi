@@ -45,6 +45,9 @@ class Node:
     @property
     def output(self) -> Value:
         """The result of a node that has exactly one."""
+    @property
+    def following(self) -> Node:
+        """The next node of the graph; the sink after the last."""
     def set_input(self, slot: int, value: Value) -> None: ...
 
 class Graph:

@@ -124,6 +124,10 @@ cdef class Node:
         (value,) = self.outputs
         return value
 
+    @property
+    def following(self):
+        return self.later
+
     def set_input(self, Py_ssize_t slot, Value value not None):
         cdef Use use = self.slots[slot]
         self.graph.check_replacement(use.value, value)
