@@ -8,6 +8,7 @@ A vector has `Isa.lanes` lanes. These are the types of operands and results:
 | `mask` | a truth in each lane |
 | `i16`, `i16x2`, `i8x4`, `u8x4`, ... | in each lane, that many narrow integers; arrays are `[lanes, count]` |
 | the same with `p` | planar: in memory the first member of every lane comes first, then the second |
+| the same with `w` | planar by words: the first four bytes of every lane come first, then the next four |
 | the same with `s`, and `f32s` | shared: one group for all lanes, as when an instruction takes a scalar |
 | `i8*`, `f16*`, ... | a pointer, aligned for one element |
 | `int`, `float` | a C number. The count of a shift, a `load_first` or a `store_first` is a literal |
@@ -19,6 +20,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,14 +37,18 @@ class Lane(NamedTuple):
     members: int
     planar: bool
     shared: bool
+    piece: int
+    """How many members of one lane are neighbours in memory."""
 
     @staticmethod
     def of(name: str) -> Lane:
-        found = re.fullmatch(r"([iuf])(8|16|32|64)(?:x(\d+))?([ps*]?)", name)
+        found = re.fullmatch(r"([iuf])(8|16|32|64)(?:x(\d+))?([pws*]?)", name)
         if not found:
             raise ValueError(f"{name!r} is not the name of a type that holds numbers")
         kind, bits, members, suffix = found.groups()
-        return Lane(np.dtype(f"{kind}{int(bits) // 8}"), int(members or 1), suffix == "p", suffix == "s")
+        count = int(members or 1)
+        piece = {"p": 1, "w": 32 // int(bits)}.get(suffix, count)
+        return Lane(np.dtype(f"{kind}{int(bits) // 8}"), count, suffix in ("p", "w"), suffix == "s", piece)
 
 
 def type_name(dtype: DType) -> str:
@@ -53,6 +59,15 @@ def type_name(dtype: DType) -> str:
 def _dot(total: Array, x: Array, w: Array) -> Array:
     wide = F64 if total.dtype == F32 else I64
     return total + (x.astype(wide) * w.astype(wide)).reshape(len(total), -1).sum(1)
+
+
+def _matrix_dot(half: int, total: Array, first: Array, second: Array, w: Array) -> Array:
+    rows = np.stack([first, second]).reshape(2, -1, w.shape[-1])[:, 0].astype(I64)
+    return total + (rows @ np.split(w, 2)[half].T.astype(I64)).ravel()
+
+
+def _halves(half: int, a: Array, b: Array) -> Array:
+    return np.concatenate([np.split(a, 2)[half], np.split(b, 2)[half]])
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -77,6 +92,11 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "prefetch": lambda: None,  # (pointer), which may point anywhere
     "lookup": lambda table, index: table[index],  # (pointer, index)
     "dot": _dot,  # (total, x, w). With floats, the product may be rounded or not
+    # (total, x, another x, w): half of the lanes of w, by the first x and then by the other
+    "dot_low": partial(_matrix_dot, 0),
+    "dot_high": partial(_matrix_dot, 1),
+    "low_halves": partial(_halves, 0),
+    "high_halves": partial(_halves, 1),
     "fma": lambda a, b, c: a.astype(F64) * b + c,  # rounds once
     "high": lambda a, b: _product(a, b) >> 32,
     "rounding_high": lambda a, b: (_product(a, b) + 2**30) >> 31,  # b is not negative
@@ -88,5 +108,4 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "truncate": np.trunc,  # of a float that fits an int32
     "nearest": np.rint,  # likewise, half to even
     "bitcast": lambda x: x.view(I32 if x.dtype == F32 else F32),
-    "add_lanes": lambda x: np.full(len(x), x.astype(F64).sum()),  # in any order
-}
+    }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nncore.codegen.vector import dense, maps, transpose, window
+from nncore.codegen.vector import across, dense, maps, transpose, window, winograd
 from nncore.codegen.vector.writer import Unfit, Writer
 from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, View
 from nncore.target import Code, Context, Declined, Kernel, Layer
@@ -40,10 +40,13 @@ def _leaves_idle(layer: Layer, lanes: int) -> bool:
 KERNELS = (
     _kernel("depthwise", (Conv,), window.depthwise),
     _kernel("depthwise", (Conv,), window.depthwise, one_lane=True),
+    _kernel("Winograd", (Conv,), winograd.generate),
+    _kernel("thin product", (Conv, MatMul), across.thin_product),
     _kernel("dense", (Conv, MatMul), dense.generate),
     _kernel("dense", (Conv, MatMul), dense.generate, one_lane=True),
     _kernel("pool", (Pool, Reduce), window.pool),
     _kernel("pool", (Pool,), window.pool, one_lane=True),
+    _kernel("rows", (Reduce,), across.reduce_rows),
     _kernel("map", (Map,), maps.generate),
     _kernel("transpose", (View,), transpose.generate),
 )

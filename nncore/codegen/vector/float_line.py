@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncore.codegen.staircase import Staircase, rises
+from nncore.codegen.staircase import Staircase, factors
 from nncore.ir import Array
 from nncore.ir.types import F32, F64, I64
 from nncore.ops import Rounding
@@ -57,7 +57,10 @@ class _Side(NamedTuple):
         low, high = low[:, None], high[:, None]
         steps = np.clip(steps, low, high + 1)
         some = low <= high
-        reached, missed = np.where(some & (steps <= high), edges, -np.inf), np.where(some & (steps > low), edges, np.inf)
+        reached, missed = (
+            np.where(some & (steps <= high), edges, -np.inf),
+            np.where(some & (steps > low), edges, np.inf),
+        )
         return _Side(steps.astype(F64), reached, missed)
 
     def intercepts(self, rise: Array) -> tuple[Array, Array]:
@@ -68,7 +71,7 @@ class _Side(NamedTuple):
 
 def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, limit: int) -> Line | None:
     """For totals from `low` to `high`. `total * gain + offset` stays below `limit` in size."""
-    if exact.scale is not None or not rises(exact):  # a float scale is cheap already
+    if exact.scale is not None or factors(exact).min() < 0:  # a float scale is cheap already
         return None
     low, high = low.astype(I64), high.astype(I64)
     stairs = Staircase(exact, low, high)

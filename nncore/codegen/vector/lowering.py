@@ -101,7 +101,10 @@ class Lowering(Lanes):
         if part.dtype != F32 and part.dtype.kind not in "iub":
             raise Unfit(f"a lane cannot hold a {part.dtype}")
         if affine.is_byte(part) and self._fits_planes and (plane := affine.fit(part)):
-            terms = [self.word("mul", self._of(x), self.constant(n)) for x, n in zip(plane.leaves, plane.factors, strict=True)]
+            terms = [
+                self.word("mul", self._of(x), self.constant(n))
+                for x, n in zip(plane.leaves, plane.factors, strict=True)
+            ]
             total = self.word("add", self.word("add", *terms), self.constant(plane.addend))
             return self.clamp(self.shift("shr", total, plane.shift), plane.low, plane.high)
         match part.name:

@@ -18,7 +18,7 @@ from nncore.ir.types import F64, is_float
 from nncore.ops import Conv, constant_of
 from nncore.target import Context, Layer
 
-_LEAST_SHARED_WORK = 300_000
+LEAST_SHARED_WORK = 300_000
 """Multiplications, below which waking another thread costs more than it saves."""
 
 
@@ -77,8 +77,8 @@ class Problem:
     def work(self) -> int:
         return self.geometry.images * self.geometry.pixels * self.outputs * self.depth
 
-    def splits(self, context: Context, weight: int = 1) -> bool:
-        return context.threaded and self.work * weight >= _LEAST_SHARED_WORK
+    def splits(self, context: Context) -> bool:
+        return context.threaded and self.work >= LEAST_SHARED_WORK
 
     def as_matrix(self, weights: Array) -> Array:
         """`[outputs, depth]`."""

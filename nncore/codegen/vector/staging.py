@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 
 from nncore.codegen.c_text import number
@@ -10,6 +11,7 @@ from nncore.codegen.vector.geometry import Geometry, inside, strides_of
 from nncore.codegen.vector.index import Int, smaller
 from nncore.codegen.vector.writer import Pointer, Writer, pointer_type
 from nncore.ir import DType
+from nncore.ir.types import F32, I32
 from nncore.ops.scalar import argument
 from nncore.target.words import Lane
 
@@ -80,9 +82,15 @@ class Staging:
             return
         if self.fill == 0 or self.dtype.itemsize == 1:
             writer.line(f"memset({target}, {self.fill}, (size_t)({size * self.dtype.itemsize}));")
-        else:
-            with writer.loop("e", 0, size) as at:
-                writer.line(f"{(target + at).element} = {number(self.fill, self.dtype)};")
+            return
+        carrier = _carrier(writer, self.dtype, self.dtype, self.fill)
+        _cover(
+            writer,
+            size,
+            carrier,
+            lambda at: writer.word("store", target + at, writer.splat(self.fill, str(carrier))),
+            lambda at: writer.line(f"{(target + at).element} = {number(self.fill, self.dtype)};"),
+        )
 
     def _convert(self, writer: Writer, target: Pointer, source: Pointer, size: Int) -> None:
         convert(writer, target, source, size, self.offset)
@@ -97,30 +105,37 @@ def convert(writer: Writer, target: Pointer, source: Pointer, size: Int, offset:
         writer.line(f"memcpy({target}, {source}, (size_t)({size * target.dtype.itemsize}));")
         return
     target, source = writer.pointer("to", target, writable=True), writer.pointer("from", source)
-    size = writer.integer("size", size)
-    step = writer.lanes * Lane.of(carrier).members if carrier else 0
-    if carrier and not (isinstance(size, int) and size < step):
-        addend = writer.splat(offset, carrier) if offset else None
 
-        def move(at: Int) -> None:
-            value = writer.load(source + at, carrier)
-            writer.word("store", target + at, writer.word("add", value, addend) if addend else value)
+    def move_vector(at: Int) -> None:
+        value = writer.load(source + at, str(carrier))
+        writer.word(
+            "store", target + at, writer.word("add", value, writer.splat(offset, value.type)) if offset else value
+        )
 
-        with ExitStack() as stack:
-            if not isinstance(size, int):
-                stack.enter_context(writer.block(f"if ({size} >= {step})"))
-            with writer.loop("e", 0, size - step, step) as at:
-                move(at)
-            move(size - step)  # the last vector may overlap the one before
-        if isinstance(size, int):
-            return
-    with ExitStack() as stack:
-        if carrier and not isinstance(size, int):
-            stack.enter_context(writer.block("else"))
-        at = stack.enter_context(writer.loop("e", 0, size))
-        wide = argument(0, source.dtype).cast(target.dtype if target.dtype.kind == "f" else "int32")
+    def move_element(at: Int) -> None:
+        wide = argument(0, source.dtype).cast(F32 if target.dtype == F32 else I32)
         value = writer.scalar((wide + offset if offset else wide).cast(target.dtype), {0: (source + at).element})
         writer.line(f"{(target + at).element} = {value};")
+
+    _cover(writer, size, carrier, move_vector, move_element)
+
+
+def _cover(
+    writer: Writer, size: Int, carrier: str | None, vector: Callable[[Int], object], element: Callable[[Int], object]
+) -> None:
+    """Writes `size` elements in vectors, the last of which may overlap the one before, or singly if they are few."""
+    size, step = writer.integer("size", size), writer.lanes * Lane.of(carrier).members if carrier else 0
+    known = not carrier or isinstance(size, int)
+    few = not carrier or (isinstance(size, int) and size < step)
+    if not few:
+        with nullcontext() if known else writer.block(f"if ({size} >= {step})"):
+            if size != step:
+                with writer.loop("e", 0, size - step, step) as at:
+                    vector(at)
+            vector(size - step)
+    if few or not known:
+        with nullcontext() if known else writer.block("else"), writer.loop("e", 0, size) as at:
+            element(at)
 
 
 def _carrier(writer: Writer, target: DType, source: DType, offset: int) -> str | None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nncore.codegen.vector.index import ceil_div
+from nncore.codegen.vector.index import Int, ceil_div, smaller
 from nncore.codegen.vector.product import Product
 from nncore.codegen.vector.writer import Pointer, Vector, Writer
 from nncore.target.isa import Isa
@@ -27,16 +27,16 @@ class Tile:
         return f"{self.rows}x{self.vectors}"
 
 
-def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, steps: int) -> Tile:
-    """The cheapest tile that the registers hold. Rows lie at even distances only within each `line` of them."""
+def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, depth: int) -> Tile:
+    """The cheapest tile that the registers hold. Rows lie at even distances only within each `line` of them, unless 0."""
     total, left, right = (isa.spans.get(name, 1) for name in product.dot.operands)
     budget = isa.registers - product.dot.temporaries
-    vectors = ceil_div(columns, isa.lanes)
+    vectors, steps = ceil_div(columns, isa.lanes), depth // product.depth
 
     def panel_cost(height: int, width: int) -> float:
         loads = height + width
         step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + height / 8 + width / 2 + 0.5
-        setup = 8 + 2 * height * width + (4 * height if line % height else 0)
+        setup = 8 + 2 * height * width + (2 * height if line % height else 0)
         return step * steps + setup if width else 0
 
     def cost(tile: Tile) -> float:
@@ -54,6 +54,20 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         if height <= _MOST_POINTERS or line % height == 0
     ]
     return min(tiles, key=cost)
+
+
+def panel_loops(
+    writer: Writer, columns: int, width: int, panels: tuple[Int, Int] | None = None
+) -> Iterator[tuple[Int, int]]:
+    """Yields (first column, count) inside the loop over the whole panels, and then for the narrower last one."""
+    whole, rest = divmod(columns, width)
+    first, last = panels or (0, ceil_div(columns, width))
+    if whole:
+        with writer.loop("p", first, smaller(last, whole) if rest else last) as panel:
+            yield panel * width, width
+    if rest:
+        with writer.block("" if isinstance(last, int) else f"if ({first} <= {whole} && {whole} < {last})"):
+            yield whole * width, rest
 
 
 def start_sums(writer: Writer, starts: Sequence[Vector], rows: int) -> list[list[Vector]]:

@@ -72,11 +72,15 @@ def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
     w = weight_form(writer, lane, problem.w, small)
     if w is None or not writer.can_load(x.dtype, lane):
         raise Unfit(f"{writer.isa.name} cannot load {x.dtype} and {problem.w.dtype}")
-    sums = _Sums("dot", Form(lane, x.dtype, subtracted=x.zero - kept_zero), starts, problem.stored(w, gain), w, kept_zero)
+    sums = _Sums(
+        "dot", Form(lane, x.dtype, subtracted=x.zero - kept_zero), starts, problem.stored(w, gain), w, kept_zero
+    )
     return _Slider(writer, layer, context, problem.geometry, sums, epilogue).write()
 
 
-def _plan_integers(writer: Writer, problem: Problem, epilogue: Epilogue, bias: Array, small: bool) -> tuple[str, Line | None]:
+def _plan_integers(
+    writer: Writer, problem: Problem, epilogue: Epilogue, bias: Array, small: bool
+) -> tuple[str, Line | None]:
     """Integers are summed as floats where that is exact, since floats multiply and add in one instruction."""
     span = problem.sum_span(bias)
     if problem.accumulator == I64 and not within(span, INT32):
@@ -104,26 +108,30 @@ def pool(writer: Writer, layer: Layer, context: Context) -> Code:
     sliding = [number for number, axis in enumerate(axes) if not axis.passes_through] or [0]
     first, end = sliding[0], sliding[-1] + 1
     geometry = Geometry.of(math.prod(shape[:first]), axes[first:end], math.prod(shape[end:]))
-    lane = "f32" if op.dtype == F32 else "i32"
-    span = _pool_span(op.how, span_of(x, context), x.dtype, geometry)
-    if op.dtype != F32 and not (
-        is_integer(op.dtype) and span and within(span, limits(op.dtype)) and within(span, INT32)
-    ):
-        raise Unfit(f"a lane cannot combine {x.dtype} into {op.dtype}")
-    if not writer.can_load(x.dtype, lane) or (op.dtype != x.dtype and op.how != "add"):
-        raise Unfit(f"{writer.isa.name} cannot load {x.dtype} as {op.dtype}")
+    span = limits(x.dtype) if geometry.padded and is_integer(x.dtype) else span_of(x, context)
+    lane, span = combining_lane(writer, op.how, x.dtype, op.dtype, span, geometry.taps)
     epilogue = Epilogue.of(writer, layer, context, geometry.channels)
-    epilogue.plan(span if lane == "i32" else None)
+    epilogue.plan(span)
     sums = _Sums(op.how, Form(lane, x.dtype), np.array([neutral(op.how, x.dtype)]))
     return _Slider(writer, layer, context, geometry, sums, epilogue).write()
 
 
-def _pool_span(how: str, span: Span | None, dtype: DType, geometry: Geometry) -> Span | None:
-    if span is None or how == "mul":
-        return None
-    if how == "add":
-        return min(span[0], 0) * geometry.taps, max(span[1], 0) * geometry.taps
-    return limits(dtype) if geometry.padded else span
+def combining_lane(
+    writer: Writer, how: str, source: DType, result: DType, span: Span | None, count: int
+) -> tuple[str, Span | None]:
+    """The type in which `count` elements within `span` are combined, and the bounds of an integer result."""
+    lane = "f32" if result == F32 else "i32"
+    if not writer.can_load(source, lane) or (result != source and how != "add"):
+        raise Unfit(f"{writer.isa.name} cannot load {source} as {result}")
+    if result == F32:
+        return lane, None
+    if span and how == "add":
+        span = min(span[0], 0) * count, max(span[1], 0) * count
+    if span and is_integer(result) and how != "mul" and within(span, limits(result)) and within(span, INT32):
+        return lane, span
+    if result == I32 and span:  # the lane wraps as the sum does
+        return lane, None
+    raise Unfit(f"a lane cannot combine {source} into {result}")
 
 
 class _Slider:

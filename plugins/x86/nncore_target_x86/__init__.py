@@ -8,6 +8,10 @@ _PREAMBLE = """\
 #if !({test})
 #error "This model needs the compiler flags {flags}"
 #endif
+#if defined(__GNUC__) && !defined(__clang__)
+/* Or it would carry inputs from step to step in scalar registers, and spill them. */
+#pragma GCC optimize("no-predictive-commoning")
+#endif
 #include <immintrin.h>
 /* GCC keeps sums of this type in registers, but spills those of the intrinsics' own type. */
 typedef uint32_t nn_integers __attribute__((vector_size({size})));

@@ -71,7 +71,6 @@ AVX2 = api.Isa(
         _word("load_first", "i32* int", f"@maskload_epi32((const int *){{0}}, {_FIRST})", "i32"),
         _word("lookup", "i32* i32", "@i32gather_epi32((const int *){0}, {1}, 4)", "i32"),
         _word("lookup", "f32* i32", "@i32gather_ps({0}, {1}, 4)", "f32"),
-        _word("add_lanes", "f32", "nn_add_8_lanes({0})", needs=(shared.ADD_8_LANES,)),
         _word("transpose", "f32* int f32* int", "nn_transpose_8({0}, {1}, {2}, {3})", needs=(shared.TRANSPOSE_8,)),
     ),
 )

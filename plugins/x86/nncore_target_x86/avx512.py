@@ -18,15 +18,6 @@ static inline __m512i nn_high(__m512i a, __m512i b) {
     return _mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(_mm512_mul_epi32(a, b), 32), odd);
 }""",
 )
-_ADD_LANES = api.Helper(
-    "nn_add_16_lanes",
-    """\
-static inline __m512 nn_add_16_lanes(__m512 x) {
-    const __m256 sum = nn_add_8_lanes(_mm256_add_ps(_mm512_castps512_ps256(x), _mm512_extractf32x8_ps(x, 1)));
-    return _mm512_set1_ps(_mm_cvtss_f32(_mm256_castps256_ps128(sum)));
-}""",
-    (shared.ADD_8_LANES,),
-)
 _TRANSPOSE = api.Helper(
     "nn_transpose_16",
     """\
@@ -91,7 +82,6 @@ AVX512 = api.Isa(
         _word("high", "i32 i32", "nn_high({0}, {1})", needs=(_HIGH,)),
         _word("lookup", "i32* i32", "@i32gather_epi32({1}, {0}, 4)", "i32"),
         _word("lookup", "f32* i32", "@i32gather_ps({1}, {0}, 4)", "f32"),
-        _word("add_lanes", "f32", "nn_add_16_lanes({0})", needs=(_ADD_LANES,)),
         _word("transpose", "f32* int f32* int", "nn_transpose_16({0}, {1}, {2}, {3})", needs=(_TRANSPOSE,)),
     ),
 )

@@ -78,6 +78,7 @@ def integer_words(word: Speller) -> Iterator[api.Instruction]:
     for name, stem in (("shl", "sll"), ("shr", "sra"), ("shr_unsigned", "srl")):
         yield word(name, "i32 int", f"@{stem}i_epi32({{0}}, {{1}})")
         yield word(name, "i32 i32", f"@{stem}v_epi32({{0}}, {{1}})")
+    yield word("shl", "i16x2 int", "@slli_epi16({0}, {1})")
     yield word("mul", "i32 i32", "@mullo_epi32({0}, {1})")
     yield word("abs", "i32", "@abs_epi32({0})")
     yield word("dot", "i32 i32 i32", "@add_epi32({0}, @mullo_epi32({1}, {2}))", temporaries=1)
@@ -120,15 +121,5 @@ static inline void nn_transpose_8(float *to, int to_stride, const float *from, i
         _mm256_storeu_ps(to + 2 * to_stride, _mm256_shuffle_ps(ab_high, cd_high, 0x44));
         _mm256_storeu_ps(to + 3 * to_stride, _mm256_shuffle_ps(ab_high, cd_high, 0xee));
     }
-}""",
-)
-
-ADD_8_LANES = api.Helper(
-    "nn_add_8_lanes",
-    """\
-static inline __m256 nn_add_8_lanes(__m256 x) {
-    x = _mm256_add_ps(x, _mm256_permute2f128_ps(x, x, 1));
-    x = _mm256_add_ps(x, _mm256_shuffle_ps(x, x, 0x4e));
-    return _mm256_add_ps(x, _mm256_shuffle_ps(x, x, 0xb1));
 }""",
 )

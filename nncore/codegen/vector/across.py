@@ -1,0 +1,138 @@
+"""Kernels whose lanes lie along the axis that is summed: reductions of rows, and products with very few columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nncore.codegen.vector.epilogue import Epilogue, span_of
+from nncore.codegen.vector.index import Int, ceil_div, round_up
+from nncore.codegen.vector.problem import LEAST_SHARED_WORK, Problem
+from nncore.codegen.vector.staging import Staging
+from nncore.codegen.vector.sweep import Sweep
+from nncore.codegen.vector.tile import start_sums
+from nncore.codegen.vector.window import combining_lane
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
+from nncore.ir.types import F32, I32
+from nncore.ops.scalar import apply, argument
+from nncore.target import Code, Context, Layer
+
+_CHAINS = 4
+"""Sums that are under way at once, which hides the latency of each."""
+
+
+def combine_lanes(writer: Writer, how: str, square: Pointer, lane: str) -> Vector:
+    """Lane i of the result combines all of row i of a square of `lanes` by `lanes` elements."""
+    lanes, turned = writer.lanes, writer.array(square.dtype, writer.lanes**2)
+    if writer.isa.find("transpose", turned.type, "int", square.type, "int"):
+        writer.word("transpose", turned, count_of(lanes), square, count_of(lanes))
+        return _combine(writer, how, [writer.load(turned + row * lanes, lane) for row in range(lanes)])
+    both = apply(how, argument(0, square.dtype), argument(1, square.dtype))
+    with writer.loop("i", 0, lanes) as row:
+        result = (turned + row).element
+        writer.line(f"{result} = {(square + row * lanes).element};")
+        with writer.loop("j", 1, lanes) as column:
+            writer.line(f"{result} = {writer.scalar(both, {0: result, 1: (square + row * lanes + column).element})};")
+    return writer.load(turned, lane)
+
+
+def _combine(writer: Writer, how: str, vectors: Sequence[Vector]) -> Vector:
+    half = len(vectors) // 2
+    if not half:
+        return vectors[0]
+    return writer.word(how, _combine(writer, how, vectors[:half]), _combine(writer, how, vectors[half:]))
+
+
+def reduce_rows(writer: Writer, layer: Layer, context: Context) -> Code:
+    op, x, lanes = layer.op, layer.inputs[0], writer.lanes
+    shape = x.type.fixed
+    first = min((axis for axis in op.axes if shape[axis] > 1), default=len(shape))
+    rows, length = math.prod(shape[:first]), math.prod(shape[first:])
+    if rows != layer.output.type.size or length < lanes or op.how == "mul":
+        raise Unfit("it does not add or compare along long rows")
+    lane, span = combining_lane(writer, op.how, x.dtype, op.dtype, span_of(x, context), length)
+    epilogue = Epilogue.of(writer, layer, context, rows)
+    epilogue.plan(span)
+    square = writer.array(F32 if lane == "f32" else I32, lanes * lanes, zeroed=rows % lanes > 0)
+
+    def write_rows(start: Int, count: int) -> None:
+        with writer.loop("r", 0, count) as row:
+            source = writer.pointer("x", Pointer("in0", x.dtype) + (start + row) * length)
+            writer.word("store", square + row * lanes, _reduce_row(writer, op.how, source, length, lane))
+        epilogue.finish([combine_lanes(writer, op.how, square, lane)], 0, start, count)
+
+    split = context.threaded and rows >= 2 * lanes and rows * length * 8 >= LEAST_SHARED_WORK
+    if rows >= lanes:
+        with writer.loop("block", *writer.share(rows // lanes, split)) as block:
+            write_rows(block * lanes, lanes)
+    if rows % lanes:
+        with writer.block("if (part == parts - 1)" if split else ""):
+            write_rows(rows - rows % lanes, rows % lanes)
+    return writer.code(splits=split, variant=lane + epilogue.note)
+
+
+def _reduce_row(writer: Writer, how: str, x: Pointer, length: int, lane: str) -> Vector:
+    lanes = writer.lanes
+    chains = min(length // lanes, _CHAINS)
+    step, totals = chains * lanes, [writer.load(x + chain * lanes, lane) for chain in range(chains)]
+    looped = length - length % step
+    if looped > step:
+        with writer.loop("k", step, looped, step) as at:
+            for chain, total in enumerate(totals):
+                writer.update(total, how, writer.load(x + at + chain * lanes, lane))
+    for total, start in zip(totals, range(looped, length, lanes), strict=False):
+        if how == "add":
+            writer.update(total, how, writer.load(x + start, lane, length - start))
+        else:  # an element may be compared twice
+            writer.update(total, how, writer.load(x + min(start, length - lanes), lane))
+    return _combine(writer, how, totals)
+
+
+def thin_product(writer: Writer, layer: Layer, context: Context) -> Code:
+    """A tile has as many outputs as there are lanes, and each sums along the depth in a vector of its own."""
+    problem, lanes = Problem.of(layer, context), writer.lanes
+    geometry, columns = problem.geometry, problem.columns
+    if problem.x.dtype != F32 or problem.accumulator != F32 or problem.x.zero or problem.w.array is None:
+        raise Unfit("it is not a product of floats and constants")
+    stages = geometry.padded and not context.target.frugal
+    sweep = Sweep(writer, problem, Staging(geometry, F32, 0, 0) if stages else None)
+    rows, run = min(lanes // columns, writer.isa.registers // 2, geometry.pixels), round_up(sweep.run, lanes)
+    cost = sweep.runs * ceil_div(sweep.run, lanes) * (columns + 0.5) + 8 * columns
+    if problem.groups > 1 or not rows or cost > 0.8 * problem.depth:
+        raise Unfit("there are enough channels to fill the lanes")
+    if len(layer.nodes) > 1:
+        raise Unfit("so few channels are finished faster by a map of their own")
+    weights = np.zeros((columns, sweep.runs, run), F32)
+    weights[:, :, : sweep.run] = problem.matrix.reshape(columns, sweep.runs, -1)
+    w = writer.constant("weights", weights.reshape(columns, -1, lanes).transpose(1, 0, 2).ravel())
+    shared = sweep.shared_loop(rows) if problem.splits(context) else ""
+    square = writer.array(F32, lanes * lanes, zeroed=rows * columns < lanes)
+
+    def add_products(sums: Sequence[Sequence[Vector]], xs: Sequence[Pointer], at: Pointer, count: int) -> None:
+        held = [writer.load(at + column * lanes, "f32") for column in range(columns)]
+        for totals, x in zip(sums, xs, strict=True):
+            value = writer.load(x, "f32", count)
+            for total, weight in zip(totals, held, strict=True):
+                writer.update(total, "dot", value, weight)
+
+    with (
+        sweep.blocks(rows, sweep.block_size(rows, writer.isa.caches[1] // 8), shared) as block,
+        writer.loop("pixel", block.start, block.end, rows) as pixel,
+    ):
+        sums = start_sums(writer, [writer.splat(0, "f32")] * columns, rows)
+        with sweep.tap_loops(block, pixel, rows) as (number, xs):
+            whole = sweep.run - sweep.run % lanes
+            if whole:
+                with writer.loop("k", 0, whole, lanes) as k:
+                    add_products(sums, [x + k for x in xs], w + (number * run + k) * columns, lanes)
+            if whole < sweep.run:
+                add_products(sums, [x + whole for x in xs], w + (number * run + whole) * columns, sweep.run - whole)
+        writer.store(square, [total for row in sums for total in row])
+        results = writer.array(F32, lanes)
+        writer.word("store", results, combine_lanes(writer, "add", square, "f32"))
+        target = Pointer("out", F32) + (block.image * geometry.pixels + pixel) * columns
+        with writer.loop("i", 0, sweep.present(block, pixel, rows) * columns) as at:
+            writer.line(f"{(target + at).element} = {(results + at).element};")
+    return writer.code(splits=bool(shared), variant=f"{rows}x{columns}")
