@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nncore.ir import Dim, Graph, Node, Value
-from nncore.ir.dims import maximum, substitute, symbol
+from nncore.ir.dims import maximum, substitute, symbol, symbols
 from nncore.ops import Branch, Call, Constant, Conv, MatMul, ReadState, Repeat, Reshape, Sizes
 
+TYPICAL_SIZE = 256
 OPEN_TRIPS = symbol("trips")
 """How often a loop without a bound runs."""
 
@@ -58,3 +59,8 @@ def of_graph(graph: Graph) -> Cost:
 def macs(node: Node) -> int:
     """The multiply-accumulates of a node whose shapes are fixed. A loop without a bound counts one trip."""
     return int(substitute(of_node(node).macs, {"trips": 1}))
+
+
+def estimate(dim: Dim) -> int:
+    """A figure to compare costs by, with a typical size put in for each open one."""
+    return dim if isinstance(dim, int) else int(substitute(dim, dict.fromkeys(symbols([dim]), TYPICAL_SIZE)))

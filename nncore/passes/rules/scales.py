@@ -1,0 +1,122 @@
+"""Folds batch norms and other scales into float weights. This changes how floats round, and no integer result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nncore.ir import Array, Node, Value
+from nncore.ir.types import F32, F64, is_float
+from nncore.ops import Conv, Map, MatMul, Scalar, constant_of
+from nncore.ops.scalar import argument
+from nncore.passes.layers import Weights, is_product
+from nncore.passes.rewriter import Editor, Replacement, rule
+from nncore.passes.rules.maps import build_map, replace_parts
+from nncore.target import Declined
+
+_ROUNDS = {"floor", "ceil", "trunc", "round_even", "round_away", "rem", "bitcast"}
+
+
+class Line(NamedTuple):
+    """`x * scale + offset`, as `steps` operations with constants spell it."""
+
+    part: Scalar
+    scale: Any = 1.0
+    offset: Any = 0.0
+    steps: int = 0
+
+
+def _line_from(x: Scalar, expression: Scalar, operands: Sequence[Value]) -> Line:
+    """Follows `x` upwards while it has one reader, which adds or multiplies a constant."""
+    readers: dict[Scalar, list[Scalar]] = {}
+    for part in expression.walk():
+        for operand in part.operands:
+            readers.setdefault(operand, []).append(part)
+    line = Line(x)
+    while len(found := readers.get(line.part, [])) == 1 and found[0].name in ("add", "sub", "mul", "div"):
+        reader = found[0]
+        first = reader.operands[0] is line.part
+        other = reader.operands[first]
+        array = constant_of(operands[other.detail]) if other.name == "argument" else None
+        if (array is None and other.name != "literal") or (reader.name == "div" and not first):
+            break
+        number = np.asarray(other.value if array is None else array, F64)
+        with np.errstate(all="ignore"):
+            if reader.name in ("mul", "div"):
+                factor = number if reader.name == "mul" else 1 / number
+                scale, offset = line.scale * factor, line.offset * factor
+            elif reader.name == "add" or first:
+                scale, offset = line.scale, line.offset + (number if reader.name == "add" else -number)
+            else:
+                scale, offset = -line.scale, number - line.offset
+        per_channel = all(np.size(each) == (np.shape(each) or (1,))[-1] for each in (scale, offset))
+        if not per_channel or not np.isfinite(scale).all() or not np.isfinite(offset).all():
+            break
+        line = Line(reader, scale, offset, line.steps + 1)
+    return line
+
+
+def _scaled(weights: Weights, factor: Array) -> Array | Declined:
+    array = weights.array
+    if array.dtype not in (F32, F64) or weights.node.op.w_zero or weights.node.op.x_zero:
+        return Declined("the weights are narrow")
+    if weights.node.inputs[1].use_count > 1 and array.nbytes > 4096:
+        return Declined("other nodes share the weights")
+    if (array.flat[:8] % 1 == 0).all() and (array % 1 == 0).all():
+        return Declined("the weights are integers, so the sums may be exact")
+    with np.errstate(all="ignore"):
+        scaled = array * factor.astype(array.dtype)
+    return scaled if np.isfinite(scaled).all() else Declined("the weights would overflow")
+
+
+def _rounds(expression: Scalar) -> bool:
+    return any(part.name in _ROUNDS for part in expression.walk()) or not is_float(expression.dtype)
+
+
+@rule(Map)
+def fold_output_scale(b: Editor, node: Node) -> Replacement:
+    for slot, total in enumerate(node.inputs):
+        if (
+            not is_product(total)
+            or not is_float(total.dtype)
+            or total.use_count > 1
+            or total.shape != node.output.shape
+        ):
+            continue
+        x = argument(slot, total.dtype)
+        weights, line = Weights.of(total.producer), _line_from(x, node.op.expression, node.inputs)  # type: ignore[arg-type]
+        scales = bool(np.any(line.scale != 1))
+        if weights is None or (line.steps < 2 and not scales):
+            continue
+        if _rounds(node.op.expression):
+            return Declined("the result is rounded to integers")
+        operands = list(node.inputs)
+        if scales:
+            scaled = _scaled(weights, np.reshape(line.scale, (-1, 1, 1)))
+            if isinstance(scaled, Declined):
+                return scaled
+            operands[slot] = weights.apply(b, weights.node.inputs[0], scaled)
+        if np.any(line.offset):
+            x += argument(len(operands), total.dtype)
+            operands.append(b.with_rank(b.constant(line.offset, total.dtype), total.rank))
+        return build_map(b, replace_parts(node.op.expression, {line.part: x}), operands, total.shape)
+    return None
+
+
+@rule(Conv, MatMul)
+def fold_input_scale(b: Editor, node: Node) -> Replacement:
+    """An offset stays: where it centres large inputs, folding it would cancel digits."""
+    x = node.inputs[0]
+    if x.producer is None or type(x.op) is not Map or x.op.expression.name not in ("mul", "div") or x.use_count > 1:
+        return None
+    source, weights = x.producer.inputs[0], Weights.of(node)
+    if weights is None or source.type != x.type or not is_float(x.dtype):
+        return None
+    line = _line_from(argument(0, x.dtype), x.op.expression, x.producer.inputs)
+    if line.part is not x.op.expression or np.any(line.offset):
+        return None
+    by_group = np.broadcast_to(np.ravel(line.scale), weights.inputs).reshape(weights.groups, 1, -1)
+    scaled = _scaled(weights, by_group.repeat(len(weights.array) // weights.groups, 0))
+    return scaled if isinstance(scaled, Declined) else weights.apply(b, source, scaled)

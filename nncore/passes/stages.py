@@ -1,0 +1,151 @@
+"""The order in which the rules run."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+from nncore.errors import Unsupported
+from nncore.ir import Graph
+from nncore.ops import Branch, Call, Repeat
+from nncore.passes.journal import Journal
+from nncore.passes.rewriter import Rewriter, Rule
+from nncore.passes.rules import constants, control, fusion, maps, movement, recognition, scales, slices, tables, weights
+from nncore.passes.rules.channels import channel_pruning
+from nncore.passes.rules.layout import layout_assignment
+from nncore.passes.rules.narrowing import type_narrowing
+from nncore.passes.rules.signatures import signature_fitting
+from nncore.target import Context, Target
+from nncore.target.kernel import Goal
+
+LAYOUT_ROUNDS = 4
+CONTROL = (
+    control.inline_constant_call,
+    control.take_known_branch,
+    control.inline_single_trip,
+    control.trim_loop,
+    control.trim_branch,
+)
+MOVEMENT = (
+    movement.merge_reshapes,
+    movement.merge_views,
+    movement.view_as_reshape,
+    movement.merge_moves,
+    movement.merge_pads,
+    movement.merge_concats,
+    movement.concat_as_pad,
+    movement.gather_as_view,
+    movement.drop_single_combination,
+)
+TIDYING = (constants.fold_constants, constants.drop_passed_check, maps.simplify_map, *MOVEMENT)
+SIMPLIFYING = (
+    *TIDYING,
+    *CONTROL,
+    tables.spell_as_clamp,
+    fusion.merge_into_requantization,
+    fusion.hoist_map,
+    slices.push_slice,
+    slices.gather_before_widening,
+    weights.drop_batch_broadcast,
+    weights.fold_weights,
+    weights.weights_to_the_right,
+    weights.fold_padding,
+    weights.transpose_into_weights,
+    weights.read_narrow_operand,
+)
+NORMS = (recognition.recognize_softmax, recognition.recognize_norm)
+"""These match maps that are not fused yet."""
+FUSING = (*SIMPLIFYING, fusion.fuse_maps, scales.fold_output_scale, scales.fold_input_scale, recognition.recognize_gelu)
+
+
+def optimize(graph: Graph, journal: Journal | None = None) -> Graph:
+    """A simpler copy of `graph` with the same results, for any target. Its dimensions may be open."""
+    with _without_collection():
+        return _optimized(graph, journal or Journal(), None)
+
+
+def prepare(graph: Graph, target: Target, goal: Goal = "speed", journal: Journal | None = None) -> Graph:
+    """`optimize`, and on to what code generators expect: only the calls that they claim, in the types they list."""
+    with _without_collection():
+        return _optimized(graph, journal or Journal(), Context(target, goal))
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would walk all of a large graph again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _optimized(graph: Graph, journal: Journal, context: Context | None) -> Graph:
+    graph = graph.copy()
+    graph.remove_unused()
+    rewriter = Rewriter(graph, journal, context)
+    claims = context is None or any(Call in kernel.ops for kernel in context.target.kernels)
+    _simplify(rewriter, NORMS if claims else (control.inline_unclaimed,))
+    if claims:
+        rewriter.sweep(recognition.recognize_attention)
+        while context is not None and rewriter.settle([control.inline_unclaimed]):
+            _simplify(rewriter, ())
+    _optimize_bodies(rewriter)
+    multiples = (4,) if context is not None and context.target.frugal else (8, 16)
+    changes = rewriter.sweep(type_narrowing(graph)) + rewriter.sweep(channel_pruning(multiples))
+    if changes:
+        rewriter.settle(FUSING)
+    rewriter.settle([tables.tabulate_bytes])
+    if context is not None:
+        _fit_target(rewriter, context.target)
+    return graph
+
+
+def _simplify(rewriter: Rewriter, extra: tuple[Rule, ...]) -> None:
+    rewriter.settle([*SIMPLIFYING, *extra])
+    rewriter.sweep(constants.common_subexpressions())
+    _assign_layouts(rewriter, (*SIMPLIFYING, *extra))
+    # From the outputs back, each map is met once, as the last of its group.
+    rewriter.settle([fusion.fuse_maps], backwards=True)
+    rewriter.settle(FUSING)
+    _assign_layouts(rewriter, FUSING)
+    if rewriter.sweep(constants.common_subexpressions()):
+        rewriter.settle(FUSING)
+
+
+def _assign_layouts(rewriter: Rewriter, rules: tuple[Rule, ...]) -> None:
+    for _ in range(LAYOUT_ROUNDS):
+        if not rewriter.sweep(layout_assignment()):
+            break
+        rewriter.settle(rules)
+
+
+def _optimize_bodies(rewriter: Rewriter) -> None:
+    graph, nodes = rewriter.graph, [node for node in rewriter.graph if isinstance(node.op, Repeat | Branch)]
+    if not nodes:
+        return
+    rewriter.settle([control.hoist_invariants, *CONTROL])
+    for node in graph:
+        if isinstance(node.op, Repeat | Branch):
+            op = node.op.with_bodies(lambda body: _optimized(body, rewriter.journal, rewriter.context))
+            for old, new in zip(node.outputs, graph.add_copy(node, node.inputs, node, op).outputs, strict=True):
+                old.replace_uses(new)
+            graph.remove(node)
+    if rewriter.context is not None:
+        rewriter.settle([control.inline_unclaimed])
+    rewriter.settle(FUSING)
+
+
+def _fit_target(rewriter: Rewriter, target: Target) -> None:
+    refusals: list[Unsupported] = []
+    if target.checkers and rewriter.sweep(signature_fitting(target, refusals)):
+        # The conversions join their neighbours, and the maps that come of that are checked in turn.
+        rewriter.settle([*TIDYING, fusion.merge_into_requantization, fusion.fuse_maps])
+        rewriter.sweep(signature_fitting(target, refusals))
+    if refusals:
+        raise refusals[0]
+    if target.rules:
+        rewriter.settle([*target.rules, constants.fold_constants])
