@@ -82,7 +82,8 @@ def _chart(name: str, steps: int, top: int, height: int, shapes: Iterable[str]) 
     return (
         f'<svg id="{name}" class="chart{" dense" * (steps > MANY_STEPS)}" height="{height}" role="img" '
         f'viewBox="0 0 {max(steps, 1)} 1000" preserveAspectRatio="none">\n{"".join(shapes)}</svg>'
-        f'<div class="axis"><span>step 0</span><span>full height: {top:,}</span><span>step {max(steps - 1, 0)}</span></div>'
+        f'<div class="axis"><span>step 0</span><span>full height: {top:,}</span>'
+        f"<span>step {max(steps - 1, 0)}</span></div>"
     )
 
 
@@ -100,7 +101,8 @@ def _time_chart(report: Report) -> str:
         for step, layer in enumerate(report.layers)
         if layer[unit]
     )
-    return f"<h2>Time by layer</h2><p>In {_unit(report)}. Click a bar to go to its layer.</p>{_chart('time', steps, top, 110, bars)}"
+    about = f"<p>In {_unit(report)}. Click a bar to go to its layer.</p>"
+    return f"<h2>Time by layer</h2>{about}{_chart('time', steps, top, 110, bars)}"
 
 
 def _arena_map(report: Report) -> str:
@@ -111,8 +113,8 @@ def _arena_map(report: Report) -> str:
         tip = f"{buffer['name']}: {buffer['size']:,} bytes at {low:,}"
         colour = f'class="buffer" style="fill: hsl({(210 + 47 * number) % 360} 55% 55%)"'
         boxes.append(_box(first, width, low / size, (low + buffer["size"]) / size, first, tip, colour))
-    least = f"No placement in this order of steps needs fewer than {report.arena_lower_bound:,}."
-    about = f"<p>Each box is a buffer: its address runs up, and its lifetime across. The arena has {size:,} bytes. {least}</p>"
+    least = f"No placement in this order of steps needs under {report.arena_lower_bound:,} bytes."
+    about = f"<p>Each box is a buffer: its address runs up, and its lifetime across. {least}</p>"
     return f"<h2>Arena over time</h2>{about}{_chart('arena', steps, size, 190, boxes)}"
 
 

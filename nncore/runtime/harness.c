@@ -12,8 +12,11 @@ void nn_port_end(void);
 enum { TRACE = 1, RESET = 2, GUARD = 256, GARBAGE = 0xa5, PAINTED_WORDS = 16384 };
 #define PAINT 0xc0dec0deu
 
-static _Alignas(GUARD) unsigned char memory[GUARD + ARENA_BYTES + GUARD];
-static unsigned char *const arena = memory + GUARD;
+#define DEFINE(name, size, place) static _Alignas(GUARD) unsigned char name##_memory[GUARD + size + GUARD] place;
+#define LIST(name, size, place) {name##_memory + GUARD, size},
+ARENAS(DEFINE)
+static const struct { unsigned char *start; size_t size; } arenas[] = {ARENAS(LIST)};
+static unsigned char *const arena = main_memory + GUARD;
 static uint32_t flags, stack_bytes;
 
 static void write_word(uint32_t word) { nn_port_write(&word, sizeof word); }
@@ -22,7 +25,7 @@ static void write_word(uint32_t word) { nn_port_write(&word, sizeof word); }
 static void trace(uint32_t point) {
     write_word(point + 1);
     for (uint32_t i = first_range[point]; i < first_range[point + 1]; i++)
-        nn_port_write(arena + ranges[i][0], ranges[i][1]);
+        nn_port_write(arenas[ranges[i][0]].start + ranges[i][1], ranges[i][2]);
 }
 
 __attribute__((noinline)) void nn_harness_begin(uint32_t step) {
@@ -53,22 +56,27 @@ static int run(void) { return MODEL(run)(arena); }
 #endif
 
 int nn_harness(void) {
-    volatile unsigned char *bytes = memory;
     uint32_t samples, spilled = 0;
-    for (size_t i = 0; i < sizeof memory; i++) bytes[i] = GARBAGE;
+    for (size_t n = 0; n < sizeof arenas / sizeof *arenas; n++) {
+        volatile unsigned char *bytes = arenas[n].start - GUARD;
+        for (size_t i = 0; i < GUARD + arenas[n].size + GUARD; i++) bytes[i] = GARBAGE;
+    }
     nn_port_read(&samples, sizeof samples);
     nn_harness_begin(0); /* An empty step shows what counting itself costs. */
     nn_harness_end(0);
     while (samples--) {
         nn_port_read(&flags, sizeof flags);
-        if (flags & RESET) MODEL(init)(arena);
+        if (flags & RESET) MODEL(init)(INIT_ARGUMENTS);
         READ_INPUTS
         uint32_t status = (uint32_t)run();
         write_word(0);
         write_word(status);
         WRITE_OUTPUTS
     }
-    for (size_t i = 0; i < GUARD; i++) spilled |= bytes[i] != GARBAGE || bytes[GUARD + ARENA_BYTES + i] != GARBAGE;
+    for (size_t n = 0; n < sizeof arenas / sizeof *arenas; n++) {
+        volatile unsigned char *below = arenas[n].start - GUARD, *above = arenas[n].start + arenas[n].size;
+        for (size_t i = 0; i < GUARD; i++) spilled |= below[i] != GARBAGE || above[i] != GARBAGE;
+    }
     write_word(spilled);
     write_word(stack_bytes);
     return 0;

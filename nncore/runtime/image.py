@@ -84,15 +84,26 @@ def _case_header(program: Program, platform: Platform) -> str:
         if slot.shape_offset is not None:
             writes.append(f"nn_port_write(MODEL(output_{index}_shape)(arena), {4 * slot.type.rank});")
     points = watched_values(program)
-    ranges = [f"{{{program.schedule.offsets[x]}, {x.type.nbytes}}}, " for values in points for x in values]
+    schedule, prefix = program.schedule, program.name.upper()
+    names = ["main", *(region.name for region in program.regions)]
+    ranges = [
+        f"{{{names.index(schedule.homes.get(x, 'main'))}, {schedule.offsets[x]}, {x.type.nbytes}}}, "
+        for values in points
+        for x in values
+    ]
+    arenas = [f"X(main, {prefix}_ARENA_BYTES, )"]
+    for name in names[1:]:
+        place = f"__attribute__((section({prefix}_{name.upper()}_SECTION)))" * bool(platform.linker_script)
+        arenas.append(f"X({name}, {prefix}_{name.upper()}_BYTES, {place})")
     starts = itertools.accumulate(map(len, points), initial=0)
     return f"""#include "model/{program.name}.h"
 #define MODEL(function) {program.name}_##function
-#define ARENA_BYTES {program.name.upper()}_ARENA_BYTES
+#define ARENAS(X) {" ".join(arenas)}
+#define INIT_ARGUMENTS {", ".join(f"{name}_memory + GUARD" for name in names)}
 #define FREESTANDING {int(platform.freestanding)}
 #define READ_INPUTS {" ".join(reads)}
 #define WRITE_OUTPUTS {" ".join(writes)}
-static const uint32_t ranges[][2] = {{{"".join(ranges)}{{0, 0}}}};
+static const uint32_t ranges[][3] = {{{"".join(ranges)}{{0, 0, 0}}}};
 static const uint32_t first_range[] = {{{", ".join(map(str, starts))}, 0, 0}};
 """
 

@@ -142,7 +142,8 @@ def test_a_failure_while_writing_is_undone(nn, monkeypatch):
 
 def test_options_from_a_file_give_way_to_the_command_line(nn):
     Path("board").mkdir()
-    text = 'model = "../m.onnx"\r\ntarget = "generic"\r\noutput = "c"\r\nname = "a"\r\nverify = false\r\nshape.x = [3, 4]\r\n'
+    text = 'model = "../m.onnx"\r\ntarget = "generic"\r\n'
+    text += 'output = "c"\r\nname = "a"\r\nverify = false\r\nshape.x = [3, 4]\r\n'
     Path("board/nn.toml").write_bytes(text.encode("utf-8-sig"))
     assert nn("deploy", "--config", "board/nn.toml", "--name", "b").status == 0
     data = report("board/c")

@@ -4,6 +4,8 @@ class BlockCounter:
     steps: list[tuple[list[tuple[int, int, int, int]], list[tuple[int, int, int]]]]
     """For each step: (address, bytes, runs, jumps) of its blocks, and (bytes, offset, count) of unaligned accesses."""
     def __init__(self, start: int, size: int, begin: int, end: int) -> None: ...
+    def clear_on_access(self, read: int, write: int, number: int, mask: int) -> None:
+        """Makes the memory hook clear bits of a register, through the functions at `read` and `write`."""
     @property
     def on_block(self) -> int:
         """The address of a block hook."""

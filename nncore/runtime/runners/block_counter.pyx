@@ -5,6 +5,9 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 
+ctypedef int (*RegisterAccess)(void *emulator, int number, uint32_t *value) noexcept nogil
+
+
 cdef struct Block:
     uint64_t runs
     uint64_t jumps
@@ -19,6 +22,9 @@ cdef struct Tally:
     uint64_t unaligned[5][4]
     bint counting
     void *steps
+    RegisterAccess read, write
+    int number
+    uint32_t mask
 
 
 cdef class BlockCounter:
@@ -35,6 +41,10 @@ cdef class BlockCounter:
 
     def __dealloc__(self):
         free(self.tally.blocks)
+
+    def clear_on_access(self, uintptr_t read, uintptr_t write, int number, uint32_t mask):
+        self.tally.read, self.tally.write = <RegisterAccess>read, <RegisterAccess>write
+        self.tally.number, self.tally.mask = number, mask
 
     @property
     def on_block(self):
@@ -83,5 +93,11 @@ cdef void count_block(void *emulator, uint64_t address, uint32_t size, Tally *ta
 
 
 cdef void count_access(void *emulator, int kind, uint64_t address, int size, int64_t data, Tally *tally) noexcept nogil:
+    cdef uint32_t value = 0
+    if tally.mask:
+        tally.read(emulator, tally.number, &value)
+        if value & tally.mask:
+            value &= ~tally.mask
+            tally.write(emulator, tally.number, &value)
     if tally.counting and (size == 2 or size == 4):
         tally.unaligned[size][address & (size - 1)] += 1

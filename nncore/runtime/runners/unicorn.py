@@ -78,6 +78,8 @@ class Unicorn(Runner):
     cpu: str | None = None
     meter: Callable[[Profile], Cost] | None = None
     """Counts instructions, and cycles if there is a timing model."""
+    unaligned: bool = False
+    """Whether the meter needs `Profile.unaligned`, which slows the counted run."""
     registers: Mapping[str, int] = field(default_factory=dict)
     """Set before the start, such as the one that switches the FPU on."""
 
@@ -97,6 +99,7 @@ class Unicorn(Runner):
             "architecture": self.architecture,
             "mode": self.mode,
             "cpu": self.cpu,
+            "unaligned": self.unaligned,
             "registers": dict(self.registers),
             "symbols": {name: address for name, address in symbols.items() if name.startswith(("nn_port", "nn_req"))},
         }

@@ -19,6 +19,7 @@ from nncore.runtime.runners.block_counter import BlockCounter
 
 PAGE = 0x10000
 STACK_TOP, STACK_BYTES = 0x0F000000, 0x100000
+IT_STATE = 0x0600FC00
 READ, WRITE, EXIT = range(3)
 
 
@@ -39,11 +40,16 @@ class Machine:
         text = image.get_section_by_name(".text")
         marks = self.symbols["nn_port_begin"], self.symbols["nn_port_end"]
         self.counter = BlockCounter(text["sh_addr"], text["sh_size"], *marks)
-        accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
-        self.hooks = [
-            self._hook(unicorn.UC_HOOK_BLOCK, self.counter.on_block),
-            self._hook(accesses, self.counter.on_access),
-        ]
+        self.hooks = [self._hook(unicorn.UC_HOOK_BLOCK, self.counter.on_block)]
+        if job["unaligned"]:
+            self.hooks.append(self._hook(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, self.counter.on_access))
+        if job["mode"] == "THUMB":
+            # Before a memory hook inside an IT block, unicorn saves the block's state and never clears it again.
+            # Later code would then run as if it were conditional.
+            read, write = (
+                ctypes.cast(each, ctypes.c_void_p).value or 0 for each in (uclib.uc_reg_read, uclib.uc_reg_write)
+            )
+            self.counter.clear_on_access(read, write, self._register("CPSR"), IT_STATE)
 
     def _register(self, name: str) -> int:
         return int(getattr(self.constants, f"UC_{self.family}_REG_{name}"))

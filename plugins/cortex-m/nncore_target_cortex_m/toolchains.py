@@ -69,7 +69,9 @@ def _toolchain(cpu: str, runner: api.Runner, fpu: str = "", zig_features: str = 
 
 def _unicorn(cpu: str, model: timing.Timing | None = None) -> api.Runner:
     # In MCLASS mode, unicorn's Cortex-M0 accepts instructions and unaligned accesses that a real one does not.
-    return api.Unicorn("ARM", "THUMB", cpu, model or timing.count_instructions)
+    return api.Unicorn(
+        "ARM", "THUMB", cpu, model or timing.count_instructions, unaligned=bool(model and model.pipelined)
+    )
 
 
 _CORSTONE_300 = api.Qemu.board(["qemu-system-arm", "-M", "mps3-an547"], _SEMIHOSTED, _MPS3_AN547, "qemu-system-arm")

@@ -34,6 +34,8 @@ def loop(body, trips):
         ("cortex-m0plus", "ldr r1, [r0]; muls r1, r2", 4, 2 + 1 + 1 + 2),
         ("cortex-m4", "ldr r1, [r0]; ldr r2, [r0, #4]; smlad r1, r1, r2, r1; str r1, [r0]", 6, 2 + 1 + 1 + 1 + 1 + 3),
         ("cortex-m4", "ldm r0, {r1, r2}; ldr r1, [r0, #1]; cmp r3, r3; it ne; strne r1, [r0]", 7, 3 + 4 + 3 + 1 + 3),
+        # Two counts a trip, unless a stale IT block makes the emulator skip the first.
+        ("cortex-m4", "subs r3, #1; cmp r3, r3; it eq; ldreq r1, [r0]", 6 / 2, (1 + 1 + 1 + 2 + 1 + 3) / 2),
         pytest.param("cortex-m3", "mla r1, r1, r2, r1", 3, 2 + 1 + 3, marks=pytest.mark.slow),
         pytest.param(
             "cortex-m55", "adds r1, r2", 3, 0, marks=pytest.mark.skipif(not HAS_GCC_AND_QEMU, reason="needs QEMU")
