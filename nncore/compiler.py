@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nncore import passes
 from nncore.codegen.emitter import emit
-from nncore.codegen.selection import Selector
+from nncore.codegen.selection import Selector, choose
 from nncore.errors import Failure, OpenDimension
 from nncore.ir import Graph
 from nncore.ir.dims import symbols
 from nncore.passes.ranges import analyze
-from nncore.plan import isolate, plan_memory, shrink
-from nncore.target import Context, Goal, Program, Schedule, Target
+from nncore.plan import isolate, plan_levels, plan_memory, shrink
+from nncore.target import Choice, Context, Goal, Layer, Program, Schedule, Target
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ def compile_graph(graph: Graph, target: Target, options: CompileOptions | None =
         choices = selector.select(prepared, Context(target, goal, options.threads > 1, analyze(prepared)))
         return plan_memory(prepared, choices, target, options.threads, options.keep_inputs, reorder)
 
+    if target.levels:
+        schedule = _plan_over_levels(passes.prepare(graph, target, options.goal), target, options, selector)
+        return emit(schedule, target, options.name, options.binary_weights, options.keep_inputs)
     schedule = plan(passes.prepare(graph, target, options.goal), options.goal)
     room = None if options.ram is None else options.ram // target.alignment * target.alignment
     if options.goal == "ram" or (room is not None and schedule.arena_bytes > room):
@@ -46,6 +49,20 @@ def compile_graph(graph: Graph, target: Target, options: CompileOptions | None =
     if room is not None and max(schedule.arena_bytes, 1) > room:
         raise Failure(_too_large(schedule, target, options))
     return emit(schedule, target, options.name, options.binary_weights, options.keep_inputs)
+
+
+def _plan_over_levels(graph: Graph, target: Target, options: CompileOptions, selector: Selector) -> Schedule:
+    if options.ram is not None:
+        target = target.configured({"l2": options.ram})
+    graph = isolate(graph)
+    context = Context(target, options.goal, bool(target.levels and target.levels.forks), analyze(graph))
+
+    def generate(tile: Layer, whole: Layer) -> Choice:
+        proven = {x: context.ranges(source) for x, source in zip(tile.inputs, whole.inputs, strict=True)}
+        ranges = {x: (bounds[0].min(), bounds[1].max()) for x, bounds in proven.items() if bounds and bounds[0].size}
+        return choose([tile], replace(context, ranges=ranges.get))
+
+    return plan_levels(graph, lambda graph: selector.select(graph, context), generate, target, options.keep_inputs)
 
 
 def _arena_bytes(schedule: Schedule) -> int:

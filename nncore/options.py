@@ -79,6 +79,8 @@ class Options(QuantizeOptions):
     cc: str | None = None
     binary_weights: bool = False
     keep_inputs: bool = False
+    memory: Mapping[str, int | str] = field(default_factory=dict)
+    cores: int | None = None
     package: str | None = None
 
     def __post_init__(self) -> None:

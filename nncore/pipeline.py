@@ -13,7 +13,7 @@ from nncore.compiler import CompileOptions, compile_graph
 from nncore.errors import Failure, ToolError
 from nncore.ir import Array, Graph
 from nncore.model import Model, fix, load_with
-from nncore.options import Options, PathLike
+from nncore.options import Options, PathLike, parse_size
 from nncore.package import package_files
 from nncore.package.selftest import MOST_SAMPLES, Known
 from nncore.progress import progress
@@ -79,8 +79,9 @@ def compile_job(job: Job, target: Target, options: Options) -> Program:
         binary_weights=options.binary_weights,
         keep_inputs=options.keep_inputs,
     )
+    sizes = {name: parse_size(str(size)) for name, size in options.memory.items()}
     with progress(f"Compiling for {target.name}"):
-        return compile_graph(job.graph, target, choices)
+        return compile_graph(job.graph, target.configured(sizes, options.cores), choices)
 
 
 def optimisation_level(options: Options) -> str:

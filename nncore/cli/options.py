@@ -44,6 +44,8 @@ def add_compilation(parser: Parser) -> None:
     add = parser.add_argument_group("the code").add_argument
     add("--optimize", choices=GOALS, help="what to favour (default: speed)")
     add("--ram", type=checked(parse_size), metavar="64k", help="the most that the arena may take")
+    add("--memory", **pairs("l1=64k", parse_size), help="the size of one of the target's memory levels")
+    add("--cores", type=checked(_count), metavar="N", help="the cores of a cluster to use")
     add(
         "--cc",
         metavar="COMMAND",

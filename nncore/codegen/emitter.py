@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from importlib import resources
 
 from nncore.codegen.c_text import block
-from nncore.codegen.header import accessors, header
+from nncore.codegen.header import accessors, header, init_signature
 from nncore.codegen.steps import StepPrinter, describe
+from nncore.codegen.tile_steps import TilePrinter
 from nncore.codegen.weights import Weights
 from nncore.errors import UsageError
 from nncore.ir import Port
+from nncore.ir.dims import round_up
 from nncore.target import Program, Schedule, Slot, Target
+from nncore.target.program import Region, regions_of
 
 _MOST_SHARERS_LISTED = 4
 
@@ -26,21 +30,22 @@ def emit(
         return re.sub(r"\bNN_", f"{name.upper()}_", re.sub(r"(?<![\w])nn_|(?<=\\[nt])nn_", f"{name}_", text))
 
     weights = Weights(target.alignment, binary_weights)
-    printer = StepPrinter(schedule, weights)
+    printer = TilePrinter(schedule, weights, target.levels) if target.levels else StepPrinter(schedule, weights)
+    regions = regions_of(schedule, target)
     steps, weight_bytes = [], []
     for index, step in enumerate(schedule.steps):
-        before = weights.nbytes
+        before = printer.weight_bytes
         lines = ["(void)arena, (void)part, (void)parts;", *printer.statements(step), "return 0;"]
         function = block(f"static int nn_step_{index}(void *arena, int part, int parts)", lines)
         steps.append(f"/* {describe(step.choice.layer)} */\n{own(function)}")
-        weight_bytes.append(weights.nbytes - before)
+        weight_bytes.append(printer.weight_bytes - before)
     layers = []
     for text, (function, sharers) in printer.functions.items():
         users = list(dict.fromkeys(map(describe, sharers)))
         comment = "\n * ".join(users[:_MOST_SHARERS_LISTED] + ["and more"] * (len(users) > _MOST_SHARERS_LISTED))
         layers.append(f"/* {comment} */\n{own(text.replace('SELF', function))}")
     inputs, outputs = _slots(schedule)
-    public = [_init(schedule, weights), _run(len(steps))]
+    public = [_init(schedule, weights, regions), _run(len(steps))]
     for side, slots in ("input", inputs), ("output", outputs):
         for position, slot in enumerate(slots):
             for signature, offset in accessors("nn", side, position, slot):
@@ -51,16 +56,19 @@ def emit(
         own(resources.files(__package__).joinpath("prelude.h").read_text("ascii")),
         *map(own, printer.helpers.values()),
         *layers,
-        own(weights.source()),
+        *map(own, printer.definitions()),
         *steps,
         *map(own, public),
     ]
-    arena_bytes = max(-(-schedule.arena_bytes // target.alignment), 1) * target.alignment
+    arena_bytes = round_up(max(schedule.arena_bytes, 1), target.alignment)
     facts = {"target": target.name, "arena_bytes": arena_bytes, "alignment": target.alignment, "steps": len(steps)}
     files = {
-        f"{name}.h": header(name, inputs, outputs, bool(schedule.variables), keeps_inputs, **facts).encode(),
+        f"{name}.h": header(name, inputs, outputs, bool(schedule.variables), keeps_inputs, regions, **facts).encode(),
         f"{name}.c": ("\n\n".join(section.strip("\n") for section in sections if section) + "\n").encode(),
-        **weights.files(name),
+        **{
+            path: content if path.endswith(".bin") else own(content.decode()).encode()
+            for path, content in printer.files(name).items()
+        },
     }
     return Program(name, target, files, inputs, outputs, schedule, arena_bytes, target.alignment, tuple(weight_bytes))
 
@@ -78,15 +86,15 @@ def _slots(schedule: Schedule) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
     )
 
 
-def _init(schedule: Schedule, weights: Weights) -> str:
-    lines = []
+def _init(schedule: Schedule, weights: Weights, regions: Sequence[Region]) -> str:
+    lines = [f"NN_AT(void *, 0)[{number}] = {region.name};" for number, region in enumerate(regions)]
     for variable, offset in schedule.variables.items():
         content, place = variable.initial.tobytes(), f"NN_AT(unsigned char, {offset})"
         if len(set(content)) > 1:
             lines.append(f"memcpy({place}, {weights.pointer(variable.initial)}, {len(content)});")
         elif content:
             lines.append(f"memset({place}, {content[0]}, {len(content)});")
-    return block("void nn_init(void *arena)", lines or ["(void)arena;"])
+    return block(init_signature("nn", regions), lines or ["(void)arena;"])
 
 
 def _run(count: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nncore.codegen.c_text import c_type, carrier, number, quoted
 from nncore.ir.types import F32
 from nncore.target import Slot
-from nncore.target.program import STATUS
+from nncore.target.program import STATUS, Region
 
 _TEMPLATE = """/* {name}: a network for {target}, written by nncore. Build the .c files of this folder, with -I on it. */
 #ifndef {NAME}_H
@@ -22,7 +22,7 @@ extern "C" {{
 /* All the RAM that the model needs, but for a small fixed stack. */
 #define {NAME}_ARENA_BYTES {arena_bytes}
 #define {NAME}_ARENA_ALIGN {alignment}
-
+{regions}
 /* {state} */
 #define {NAME}_STATEFUL {stateful}
 
@@ -31,7 +31,7 @@ extern "C" {{
 #define {NAME}_ERROR_CHECK 2 /* {status[2]} */
 
 /* Call once before the first run, and again to reset the state. The arena may hold garbage. */
-void {name}_init(void *arena);
+{init};
 
 /* {inputs_after_run} An output is valid until the next input is written.
  * To time or trace layers, build with -D{NAME}_HOOKS='"hooks.h"', and define {NAME}_STEP_BEGIN(index) and
@@ -58,6 +58,20 @@ def accessors(name: str, side: str, position: int, slot: Slot) -> list[tuple[str
     return found
 
 
+def init_signature(name: str, regions: Sequence[Region]) -> str:
+    return f"void {name}_init({', '.join(f'void *{each}' for each in ['arena', *(x.name for x in regions)])})"
+
+
+def _region(name: str, region: Region) -> str:
+    macro = f"#define {name.upper()}_{region.name.upper()}"
+    return f"""
+/* A further arena, in the memory {region.name}. It holds nothing between runs, and {name}_init keeps its address. */
+{macro}_BYTES {region.nbytes}
+{macro}_ALIGN {region.alignment}
+{macro}_SECTION ".bss.{name}_{region.name}"
+"""
+
+
 def _port(name: str, side: str, position: int, slot: Slot) -> str:
     macro, dtype = f"#define {name.upper()}_{side.upper()}_{position}", slot.type.dtype
     about = f"{quoted(slot.port.name)}: {slot.type}"
@@ -73,16 +87,24 @@ def _port(name: str, side: str, position: int, slot: Slot) -> str:
 
 
 def header(
-    name: str, inputs: Sequence[Slot], outputs: Sequence[Slot], stateful: bool, keeps_inputs: bool, **facts: object
+    name: str,
+    inputs: Sequence[Slot],
+    outputs: Sequence[Slot],
+    stateful: bool,
+    keeps_inputs: bool,
+    regions: Sequence[Region],
+    **facts: object,
 ) -> str:
     sides = ("input", inputs), ("output", outputs)
     return _TEMPLATE.format(
         name=name,
         NAME=name.upper(),
         status=STATUS,
+        init=init_signature(name, regions),
+        regions="".join(_region(name, region) for region in regions),
         stateful=int(stateful),
         state="The arena holds state between runs: give each stream its own."
-        if stateful
+        if stateful or regions
         else "The arena holds nothing between runs, so other stateless models may share it.",
         inputs_after_run="A run leaves its inputs as they were."
         if keeps_inputs

@@ -7,18 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncore.codegen import copies, plain, sorting
+from nncore.codegen import copies, plain, sorting, vector
 from nncore.errors import Error, Unsupported
 from nncore.ir import Graph, Node, Value
 from nncore.ops import Branch, Constant, Conv, Map, MatMul, Pool, ReadState, Reduce, Repeat, WriteState
-from nncore.target import Choice, Code, Context, Declined, Kernel, Layer
+from nncore.target import Choice, Code, Context, Declined, Layer
 
-try:
-    from nncore.codegen.vector import KERNELS as VECTOR
-except ImportError:
-    VECTOR = ()
 
-_CORE = (*VECTOR, *copies.KERNELS, sorting.KERNEL, plain.CUMULATE, plain.LOOP_NEST)
+_CORE = (*vector.KERNELS, *copies.KERNELS, sorting.KERNEL, plain.CUMULATE, plain.LOOP_NEST)
 _TAKES_MAPS = Conv, MatMul, Pool, Reduce, Map
 _MOST_MAPS = 4
 
@@ -63,7 +59,7 @@ class Selector:
 
         key = context.target, context.goal, context.threaded, *((node.op, *map(facts, node.inputs)) for node in chain)
         if key not in self._known:
-            self._known[key] = _choose(chain, (*context.target.kernels, *_CORE), context)
+            self._known[key] = choose([Layer(chain[:length]) for length in range(len(chain), 0, -1)], context)
         return replace(self._known[key], layer=Layer(chain[: len(self._known[key].layer.nodes)]))
 
 
@@ -79,13 +75,13 @@ def _chain(node: Node, taken: set[Node]) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def _choose(chain: tuple[Node, ...], kernels: Sequence[Kernel], context: Context) -> Choice:
-    node = chain[0]
+def choose(layers: Sequence[Layer], context: Context) -> Choice:
+    """The first kernel that takes one of these layers, which share their first node, with the first that it takes."""
+    node, kernels = layers[0].node, (*context.target.kernels, *_CORE)
     if node.outputs and not any(value.type.size for value in node.outputs):
-        return Choice(Layer(chain), "nothing", Code(""))
-    layers = [Layer(chain[:length]) for length in range(len(chain), 0, -1)]
+        return Choice(layers[0], "nothing", Code(""))
     if not all(value.type.size for value in node.inputs):
-        kernels = _CORE[len(VECTOR) :]  # tuned kernels need not think of empty operands
+        kernels = _CORE[len(vector.KERNELS) :]  # tuned kernels need not think of empty operands
     declined: list[tuple[str, str]] = []
     for kernel in kernels:
         if isinstance(node.op, kernel.ops):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 from nncore.codegen.c_text import block, c_type, identifier, quoted
 from nncore.codegen.weights import Weights
 from nncore.ir import Graph, Node, Value
+from nncore.ir.dims import round_up
 from nncore.ops import Branch, Repeat, WriteState, constant_of
-from nncore.target import Helper, Layer, Schedule, Step
+from nncore.target import Choice, Helper, Layer, Schedule, Step
 
 
 class StepPrinter:
@@ -37,6 +37,17 @@ class StepPrinter:
                 )
                 return [f"{block(f'if (*{self.address(node.inputs[0])})', then)} {block('else', otherwise)}"]
         return self._call(step, ("0", "1") if depth else ("part", "parts"))
+
+    def definitions(self) -> list[str]:
+        """What goes between the layers' functions and the steps."""
+        return [self.weights.source()]
+
+    def files(self, name: str) -> dict[str, bytes]:
+        return self.weights.files(name)
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.weights.nbytes
 
     def address(self, value: Value) -> str:
         array = constant_of(value)
@@ -85,35 +96,29 @@ class StepPrinter:
         return [*before, block(head, inside)]
 
     def _call(self, step: Step, share: tuple[str, str]) -> list[str]:
-        layer, code = step.choice.layer, step.choice.code
-        words = set(re.findall(r"\w+", code.body))
-        passed: dict[str, str] = {}
-        for slot, x in enumerate(layer.inputs):
-            if f"in{slot}" in words:
-                passed[f"const {c_type(x.dtype)} *in{slot}"] = self.address(x)
-        for name, array in code.constants.items():
-            if name in words:
-                passed[f"const {c_type(array.dtype)} *{name}"] = self.weights.pointer(array)
-        for slot, x in enumerate(layer.outputs):
-            if f"out{slot or ''}" in words:
-                passed[f"{c_type(x.dtype)} *out{slot or ''}"] = self.address(x)
-        if "scratch" in words:
-            size = -(-code.scratch // self.weights.alignment) * self.weights.alignment
-            own = f" + {share[0]} * {size}" * code.splits
-            passed["unsigned char *scratch"] = f"NN_AT(unsigned char, {step.scratch}{own})"
-        if code.splits:
-            passed |= {
-                f"int {name}": text for name, text in zip(("part", "parts"), share, strict=True) if name in words
-            }
+        choice = step.choice
+        arguments = [
+            self.address(x) if isinstance(x, Value) else self.weights.pointer(x) for x in choice.parameters.values()
+        ]
+        if "scratch" in choice.words:
+            own = f" + {share[0]} * {round_up(choice.code.scratch, self.weights.alignment)}" * choice.code.splits
+            arguments.append(f"NN_AT(unsigned char, {step.scratch}{own})")
+        arguments += [text for name, text in zip(("part", "parts"), share, strict=True) if name in shares(choice)]
+        call = f"{self.function(choice)}({', '.join(arguments)})"
+        return checked(call) if choice.code.fails else [f"{call};"]
+
+    def function(self, choice: Choice) -> str:
+        """The name of the function for this code."""
+        layer, code = choice.layer, choice.code
         for helper in code.helpers:
             self._include(helper)
-        body = code.body + "\nreturn 0;" * code.fails
-        text = block(f"NN_LAYER {'int' if code.fails else 'void'} SELF({', '.join(passed) or 'void'})", body)
+        parameters = [f"{kind}{name}" for name, kind in pointers(choice).items()] + [f"int {x}" for x in shares(choice)]
+        head = f"NN_LAYER {'int' if code.fails else 'void'} SELF({', '.join(parameters) or 'void'})"
         label = identifier(layer.node.origin.name if layer.node.origin else "") or layer.op.kind
+        text = block(head, code.body + "\nreturn 0;" * code.fails)
         name, sharers = self.functions.setdefault(text, (f"nn_layer{len(self.functions)}_{label}", []))
         sharers.append(layer)
-        call = f"{name}({', '.join(passed.values())})"
-        return [block("", [f"const int status = {call};", "if (status) return status;"]) if code.fails else f"{call};"]
+        return name
 
     def _include(self, helper: Helper) -> None:
         if helper.name not in self.helpers:
@@ -121,6 +126,21 @@ class StepPrinter:
                 self._include(needed)
         if self.helpers.setdefault(helper.name, helper.text) != helper.text:
             raise AssertionError(f"two different helpers are called {helper.name}")
+
+
+def pointers(choice: Choice) -> dict[str, str]:
+    """The C type of each pointer that the choice's function takes, in order."""
+    written = [f"out{slot or ''}" for slot in range(len(choice.layer.outputs))]
+    kinds = {name: f"{'const ' * (name not in written)}{c_type(x.dtype)} *" for name, x in choice.parameters.items()}
+    return kinds | ({"scratch": "unsigned char *"} if "scratch" in choice.words else {})
+
+
+def shares(choice: Choice) -> list[str]:
+    return [name for name in ("part", "parts") if choice.code.splits and name in choice.words]
+
+
+def checked(call: str, cleanup: str = "") -> list[str]:
+    return [block("", [f"const int status = {call};", f"if (status) return {cleanup}status;"])]
 
 
 def _move(target: str, source: str, nbytes: int) -> list[str]:

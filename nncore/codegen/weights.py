@@ -23,13 +23,17 @@ extern const unsigned char nn_weights[] __asm__("nn_weights");
 #if !defined(__APPLE__) && !defined(_WIN32)
 #pragma GCC visibility pop
 #endif
-__asm__(NN_READ_ONLY "\\n.balign {alignment}\\nnn_weights: .incbin \\"nn_weights.bin\\"\\n.text");"""
+__asm__(NN_READ_ONLY "\\n.balign {alignment}\\nnn_weights: .incbin \\"nn_weights.bin\\"\\n.text");
+#undef NN_READ_ONLY"""
 
 
 class Weights:
     """Equal arrays are stored once."""
 
-    def __init__(self, alignment: int, binary: bool) -> None:
+    def __init__(self, alignment: int, binary: bool, memory: str = "") -> None:
+        """The data for a named `memory` gets a linker section of its own."""
+        self._stem = f"{memory}_weights" if memory else "weights"
+        self._attributes = "NN_ALIGNED " + f'NN_IN_SECTION(".rodata.nn_{self._stem}") ' * bool(memory)
         self.alignment, self.binary = alignment, binary
         self.nbytes = 0
         self._pointers: dict[tuple[str, bytes], str] = {}
@@ -47,13 +51,14 @@ class Weights:
     def source(self) -> str:
         if not self._blob:
             return "\n".join(self._definitions)
-        return _INCLUDE_BINARY.format(digest=hashlib.sha256(self._blob).hexdigest(), alignment=self.alignment)
+        text = _INCLUDE_BINARY.format(digest=hashlib.sha256(self._blob).hexdigest(), alignment=self.alignment)
+        return text.replace("nn_weights", f"nn_{self._stem}")
 
     def files(self, name: str) -> dict[str, bytes]:
-        return {f"{name}_weights.bin": bytes(self._blob)} if self._blob else {}
+        return {f"{name}_{self._stem}.bin": bytes(self._blob)} if self._blob else {}
 
     def _define(self, flat: Array) -> str:
-        definition, pointer = array_definition(f"nn_data_{len(self._definitions)}", flat, "NN_ALIGNED ")
+        definition, pointer = array_definition(f"nn_{self._stem}_{len(self._definitions)}", flat, self._attributes)
         self._definitions.append(definition)
         return pointer
 
@@ -61,4 +66,4 @@ class Weights:
         self._blob += bytes(-len(self._blob) % self.alignment)
         offset = len(self._blob)
         self._blob += flat.tobytes() or b"\0"
-        return f"(const {c_type(flat.dtype)} *)(const void *)(nn_weights + {offset})"
+        return f"(const {c_type(flat.dtype)} *)(const void *)(nn_{self._stem} + {offset})"

@@ -178,6 +178,10 @@ def ceil_div(dim: Dim, divisor: Dim) -> Dim:
     return (dim + divisor - 1) // divisor
 
 
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     return _extreme("min", a, b, a, b)
 

@@ -2,7 +2,8 @@
 
 from nncore.plan.budget import shrink
 from nncore.plan.isolate import isolate
-from nncore.plan.memory import plan_memory
+from nncore.plan.layout import plan_memory
+from nncore.plan.levels import plan_levels
 from nncore.plan.place import place_buffers
 
-__all__ = ["isolate", "place_buffers", "plan_memory", "shrink"]
+__all__ = ["isolate", "place_buffers", "plan_levels", "plan_memory", "shrink"]

@@ -29,6 +29,7 @@ from nncore.ops import (
     Window,
     constant_of,
 )
+from nncore.target import Layer
 
 
 class Tile(NamedTuple):
@@ -91,6 +92,23 @@ def tile_of(node: Node, box: Box) -> Tile | None:
         case _:
             return None
     return Tile(op, boxes)
+
+
+def cut_layer(layer: Layer, box: Box) -> Tile | None:
+    """The op is the first node's, and the boxes are those of `Layer.inputs`."""
+    tile = tile_of(layer.node, box)
+    if tile is None:
+        return None
+    extras = layer.inputs[len(layer.node.inputs) :]
+    spread = [tuple((0, 1) if size == 1 else span for size, span in zip(x.shape, box, strict=True)) for x in extras]
+    return Tile(tile.op, [*tile.boxes, *spread])
+
+
+def is_unbroken(box: Box, shape: Sequence[int]) -> bool:
+    """Whether the box is one run of a row-major tensor."""
+    extents = sizes(box)
+    outermost = next((axis for axis, extent in enumerate(extents) if extent > 1), len(extents))
+    return extents[outermost + 1 :] == tuple(shape[outermost + 1 :])
 
 
 def _clip(place: int, size: int) -> int:

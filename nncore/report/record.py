@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from nncore.ir import Value
 from nncore.passes import cost
+from nncore.report.levels import describe_levels, describe_tiling
 from nncore.target import Cost, Program, Slot, Step
 from nncore.verify.tolerance import LAYER, MODEL
 
@@ -50,6 +51,7 @@ class LayerReport(Record):
     weight_bytes: int
     declined: dict[str, str]
     """Why each better kernel did not take it."""
+    tiling: dict[str, Any] | None = None
     error: float | None = None
     """The largest difference from the golden model, on the same operands."""
     fault: str | None = None
@@ -57,6 +59,7 @@ class LayerReport(Record):
     cycles: int | None = None
     nanoseconds: int | None = None
     fuel: int | None = None
+    stalled_cycles: int | None = None
 
 
 @dataclass
@@ -98,6 +101,7 @@ class Report(Record):
     cycles_source: str | None = None
     nanoseconds: int | None = None
     fuel: int | None = None
+    stalled_cycles: int | None = None
     sections: dict[str, Any] = field(default_factory=dict)
     """Further facts by topic, such as streaming. They stand at the top level of the JSON."""
     files: dict[str, str] = field(default_factory=dict)
@@ -155,6 +159,7 @@ def describe(program: Program, model: str, notes: Sequence[str]) -> Report:
         layers=layers,
         buffers=[{key: x if key == "name" else int(x) for key, x in vars(each).items()} for each in schedule.buffers],
         notes=list(notes),
+        sections=describe_levels(program),
     )
 
 
@@ -191,4 +196,5 @@ def _layer(step: Step, weight_bytes: int, makers: dict[Value, int]) -> LayerRepo
         macs=sum(map(cost.macs, choice.layer.nodes)),
         weight_bytes=int(weight_bytes),
         declined=dict(choice.declined),
+        tiling=describe_tiling(step),
     )

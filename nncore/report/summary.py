@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from nncore.report.levels import level_lines
 from nncore.report.quantization import describe_quantization
 from nncore.report.record import LayerReport, PortReport, Report
 from nncore.report.text import bold, count, print_table, printable
@@ -46,6 +47,8 @@ def figures(report: Report) -> list[tuple[str, str]]:
         ("RAM", f"{report.arena_bytes:,} bytes of arena{stack}"),
         ("flash", f"{flash} {report.weight_bytes:,} are weights"),
     ]
+    if "memories" in report.sections:
+        lines += level_lines(report.sections, report.stalled_cycles, report.cycles)
     lines += [("input", _port(port)) for port in report.inputs] + [("output", _port(port)) for port in report.outputs]
     if "quantization" in report.sections:
         lines += describe_quantization(report.sections["quantization"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -175,3 +176,16 @@ class Choice:
     code: Code
     declined: tuple[tuple[str, str], ...] = ()
     """Each kernel that came earlier, with its reason."""
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", self.code.body))
+
+    @cached_property
+    def parameters(self) -> dict[str, Value | Array]:
+        """The tensors that the code mentions, in the order in which they are passed. Constants are arrays."""
+        named: dict[str, Value | Array] = {}
+        for slot, x in enumerate(self.layer.inputs):
+            named[f"in{slot}"] = x if (array := constant_of(x)) is None else array
+        named |= {**self.code.constants, **{f"out{slot or ''}": x for slot, x in enumerate(self.layer.outputs)}}
+        return {name: tensor for name, tensor in named.items() if name in self.words}

@@ -25,6 +25,23 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Region:
+    """An arena beside the main one, which `net_init` takes."""
+
+    name: str
+    nbytes: int
+    alignment: int
+
+
+def regions_of(schedule: Schedule, target: Target) -> tuple[Region, ...]:
+    peaks = {level.name: level.peak_bytes for level in schedule.levels}
+    aligned = (
+        [(each.name, max(each.alignment, target.alignment)) for each in target.levels.regions] if target.levels else []
+    )
+    return tuple(Region(name, max(peaks[name], alignment), alignment) for name, alignment in aligned)
+
+
+@dataclass(frozen=True)
 class Program:
     """`files` holds `NAME.h` and `NAME.c`, and `NAME_weights.bin` if the weights are binary.
 
@@ -46,3 +63,7 @@ class Program:
     arena_alignment: int
     weight_bytes: tuple[int, ...]
     """For each step, the read-only data that it is the first to use."""
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return regions_of(self.schedule, self.target)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from nncore.ir import Graph, Value
 from nncore.ops import Variable
 from nncore.target.kernel import Choice
+from nncore.target.tiling import LevelUse, Tiling
 
 Placer: TypeAlias = Callable[[Sequence[tuple[int, int, int]]], Sequence[int]]
 """Takes (first step, end step, bytes) for each buffer, with half-open lifetimes, and returns their offsets."""
@@ -23,6 +24,8 @@ class Step:
     """The arena offset of the kernel's scratch."""
     bodies: tuple[tuple[Step, ...], ...] = ()
     """The steps of each of `choice.layer.op.bodies`."""
+    tiling: Tiling | None = None
+    """With memory levels: what runs in place of `choice.code`."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class Schedule:
     arena_bytes: int
     live_bytes: tuple[int, ...]
     """For each step, the bytes that it and the values alive around it need."""
+    homes: Mapping[Value, str] = field(default_factory=dict)
+    """With memory levels: the memory of each value whose offset is not in the arena."""
+    levels: tuple[LevelUse, ...] = ()
 
     @property
     def lower_bound(self) -> int:

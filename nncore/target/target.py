@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nncore.errors import UsageError
 from nncore.target.checker import TypeChecker
+from nncore.target.hierarchy import Hierarchy
 from nncore.target.isa import SCALAR, Isa
 from nncore.target.kernel import Kernel
 from nncore.target.schedule import Placer
@@ -33,3 +36,23 @@ class Target:
     """Of the arena, scratch and constants, in bytes."""
     frugal: bool = True
     """RAM is scarce, so it is worth compile time and cache misses to save it."""
+    hierarchy: Hierarchy | None = None
+    """None if all memory is alike."""
+
+    @property
+    def levels(self) -> Hierarchy | None:
+        """The hierarchy, if it is on."""
+        return self.hierarchy if self.hierarchy and self.hierarchy.memories[0].size else None
+
+    def configured(self, memory: Mapping[str, int], cores: int | None = None) -> Target:
+        """This target with other sizes of memory, or another number of cores."""
+        if not memory and cores is None:
+            return self
+        most_cores = self.hierarchy.most_cores if self.hierarchy else 1
+        if cores is not None and not 1 <= cores <= most_cores:
+            raise UsageError(f"{self.name} cannot have {cores} cores, but {'1 to ' * (most_cores > 1)}{most_cores}")
+        if self.hierarchy is None:
+            if memory:
+                raise UsageError(f"{self.name} has no memory levels; limit its arena with --ram")
+            return self
+        return replace(self, hierarchy=replace(self.hierarchy.resized(memory), cores=cores or self.hierarchy.cores))

@@ -17,6 +17,8 @@ class Cost:
     nanoseconds: int | None = None
     fuel: int | None = None
     """A virtual machine's own count of work."""
+    stalled_cycles: int | None = None
+    """Of `cycles`, those spent waiting for DMA."""
 
 
 @dataclass(frozen=True)
