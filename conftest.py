@@ -39,9 +39,10 @@ def corpus(request):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+def _environment(tmp_path_factory):
+    """Tests neither read nor fill the user's cache, and see the traceback of a fault."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NNCORE_DEBUG", "1")
         if "NNCORE_CACHE_DIR" not in os.environ:
             patch.setenv("NNCORE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield

@@ -24,7 +24,8 @@ COMMANDS = {
     "targets": "list the installed targets",
     "new-target": "write a plugin package with a working target",
 }
-INTERRUPTED = 130
+OWN_FAULT, INTERRUPTED = 3, 130
+DEBUG_VARIABLE = "NNCORE_DEBUG"
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,6 +50,11 @@ def main(words: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as fault:
+        if os.environ.get(DEBUG_VARIABLE):
+            raise
+        print(f"error: a fault in nncore or a plugin: {fault!r}; {DEBUG_VARIABLE}=1 shows where", file=sys.stderr)
+        return OWN_FAULT
     return 0
 
 
