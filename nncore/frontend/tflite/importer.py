@@ -9,12 +9,15 @@ from typing import Any
 
 from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
 from nncore.frontend.options import ImportOptions, add_inputs
+from nncore.frontend.shared.capacities import give_capacities
+from nncore.frontend.shared.extents import Extents
 from nncore.frontend.shared.unresolved import Unresolved
 from nncore.frontend.tflite.model import OperatorRecord, Subgraph, TensorRecord, item, read_model
 from nncore.frontend.tflite.node import Importer, Node, Tensor
 from nncore.frontend.tflite.state import State
 from nncore.frontend.tflite.support import importers_for
 from nncore.ir import Graph, Interface, Origin, Port, Type, Value, symbol
+from nncore.ir.dims import symbols
 from nncore.ops import Builder
 
 DEEPEST_NESTING = 8
@@ -38,7 +41,7 @@ def declared_type(record: TensorRecord, name: str) -> Type:
 
 def _port(record: TensorRecord, name: str) -> Port:
     has_scale = record.is_quantized and len(record.scales) == 1 and record.scales[0] > 0
-    return Port(name, float(record.scale), record.zero) if has_scale else Port(name)
+    return Port(name, record.scale, record.zero) if has_scale else Port(name)
 
 
 def _distinct_names(records: Sequence[TensorRecord]) -> list[str]:
@@ -57,6 +60,7 @@ class _Import:
         self.importers = importers_for(subgraphs, options.operators)
         self.root = Builder()
         self.state = State(self.root)
+        self.extents = Extents()
         self.notes: dict[str, None] = {}
         self.unresolved: Error | None = None
         self.depth = 0
@@ -70,13 +74,15 @@ class _Import:
         results = self.run(b, main, [b.cast(live[name], record.dtype) for name, record in inputs.items()])
         self.state.store()
         graph = b.finish(*(Tensor(record, held).value for record, held in zip(main.outputs, results, strict=True)))
+        if self.extents.capacities and (names := symbols(dim for value in graph.inputs for dim in value.shape)):
+            self.unresolved = self.unresolved or OpenDimension(names)
         graph.interface = Interface(
             tuple(_port(record, name) for name, record in inputs.items()),
             tuple(map(_port, main.outputs, _distinct_names(main.outputs))),
             tuple(self.notes),
             unresolved=self.unresolved,
         )
-        return graph
+        return give_capacities(graph, self.extents) if self.extents.capacities and not self.unresolved else graph
 
     def subgraph(self, index: int) -> Subgraph:
         return item(self.subgraphs, index, "subgraph")

@@ -52,13 +52,12 @@ class TensorRecord:
         return len(self.scales) > 0 and is_integer(self.dtype)
 
     @property
-    def scale(self) -> np.float32:
-        """Stays float32, because the runtimes' multipliers depend on where they widen it."""
+    def scale(self) -> float:
         if len(self.scales) != 1:
             raise ModelError(f"the tensor {self.name!r} needs one quantisation scale, but has {len(self.scales)}")
         if not 0 < self.scales[0] < np.inf:
             raise ModelError(f"the tensor {self.name!r} has the quantisation scale {self.scales[0]}")
-        return self.scales[0]
+        return float(self.scales[0])
 
     @property
     def zero(self) -> int:

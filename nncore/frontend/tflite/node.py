@@ -10,7 +10,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from flatbuffers import flexbuffers
 
-from nncore.errors import ModelError, Unsupported
+from nncore.errors import Error, ModelError, Unsupported
+from nncore.frontend.shared.extents import Extents
 from nncore.frontend.tflite.flatbuffer import Table, damaged
 from nncore.frontend.tflite.model import OperatorRecord, Subgraph, TensorRecord
 from nncore.frontend.tflite.state import State
@@ -48,7 +49,7 @@ class Tensor:
         return self.value.rank
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> float:
         return self.record.scale
 
     @property
@@ -69,7 +70,9 @@ class Host(Protocol):
     """The import that a node is part of."""
 
     state: State
+    extents: Extents
     rounding: str
+    unresolved: Error | None
 
     def subgraph(self, index: int) -> Subgraph: ...
 
@@ -107,6 +110,13 @@ class Node:
     def integer(self, operand: Tensor, what: str) -> int:
         require(operand.value.type.size == 1, f"{what} must be one number, not {operand.value.type}")
         return self.integers(operand, what)[0]
+
+    def output_shape(self, operand: Tensor) -> Sequence[Dim]:
+        """TFLite Micro takes the declared one, so that stands in where the operand is not known."""
+        is_declared = self.output.signature and -1 not in self.output.signature
+        if is_declared and self.follows_micro() and self.b.known(operand.value) is None and not self.host.unresolved:
+            return self.output.declared
+        return self.b.dims(operand.value, "the output's shape")
 
     def history(self, name: str, dtype: Any, shape: Sequence[Dim]) -> Value:
         """What this node last gave to `remember` under `name`; at first, zeros."""

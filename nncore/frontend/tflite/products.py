@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nncore.frontend.tflite.quantization import (
     stored,
 )
 from nncore.ir import Array, Value
-from nncore.ir.types import F32, F64, I8, I16, I32, I64, U8, arithmetic_type, is_float, limits
+from nncore.ir.types import F64, I8, I16, I32, I64, U8, arithmetic_type, is_float, limits
 from nncore.ops import Builder, Rounding, Scalar, constant_of
 from nncore.ops.scalar_table import rescale
 
@@ -61,14 +61,15 @@ class Weights:
 
 @dataclass(frozen=True)
 class Product:
-    """The arithmetic of one layer. `factor` says in which precision the runtime works out its multiplier."""
+    """The arithmetic of one layer."""
 
     x: Tensor
     weights: Weights
     bias: Tensor | None
     output: TensorRecord
     activation: int = 0
-    factor: Literal["float64", "float32 product", "float32", "unrounded"] = "float64"
+    unrounded: bool = False
+    """Whether the runtime scales by a float64, and not by an integer multiplier."""
     wide: bool = False
     """Whether the runtime sums in 64 bits."""
 
@@ -123,11 +124,9 @@ class Product:
         if self.x.is_float:
             return None, {} if scales is None else {"scale": scales.astype(arithmetic_type(self.x.dtype))}
         assert scales is not None
-        precision = F32 if self.factor.startswith("float32") else F64
-        real = (scales.astype(precision) * self.x.scale).astype(F64) / float(self.output.scale)
-        real = real.astype(F32) if self.factor == "float32" else real
+        real = scales.astype(F64) * self.x.scale / self.output.scale
         multiplier, rounding = Multiplier.of(real), Rounding.TWICE
-        if self.factor == "unrounded":
+        if self.unrounded:
             exact = _equivalent_multiplier(real, multiplier, self.output) if self.output.dtype.itemsize == 1 else None
             if exact is None:
                 return None, {"scale": real}

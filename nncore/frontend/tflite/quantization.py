@@ -1,7 +1,7 @@
 """Scales as integer multipliers, and the expressions that start and end a quantised operator.
 
-The runtimes derive a multiplier now in float32 and now in float64, and the last bits show in results. So scales
-stay `np.float32` in every importer, and `float(...)` marks each place where the runtime widens one.
+The runtimes' released builds derive a multiplier in float64; `np.float32` marks the few places where one does not.
+The last bits show in results, and the tests compare them.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def scaled(x: Scalar, real: Any) -> Scalar:
     return x.rescale(int(mantissa), int(shift), Rounding.TWICE)
 
 
-def power_of_two(scale: np.float32) -> int | None:
+def power_of_two(scale: float) -> int | None:
     """The exponent of a scale that the runtimes take for a power of two."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None

@@ -20,10 +20,12 @@ _REASONS = {
     "it holds a model that was compiled for an accelerator; use the model from before that step": (
         "DELEGATE RUN_MODEL edgetpu-custom-op ethos-u"
     ),
-    "no converter writes it": "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
+    "no runtime implements it": "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
     "it is StableHLO; convert to TFLite's own operators": "STABLEHLO_* REDUCE_WINDOW",
     "its output is random; draw the numbers outside the model": "RANDOM_* MULTINOMIAL",
-    "its output's size depends on data; keep it outside the model": "UNIQUE WHERE EMBEDDING_LOOKUP_SPARSE",
+    "export it as two RNNs": "BIDIRECTIONAL_SEQUENCE_RNN",
+    "export it as a GATHER and a sum": "EMBEDDING_LOOKUP_SPARSE",
+    "it keeps a cache of its own; export attention unfused": "ATTENTION",
     "its weights are compressed for one runtime; use the model from before that step": "BCQ_* TFLM_DECODE",
 }
 

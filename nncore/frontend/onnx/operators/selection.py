@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nncore.errors import ModelError
 from nncore.frontend.onnx.arguments import along, dim
 from nncore.frontend.onnx.registry import operator
+from nncore.frontend.shared.distinct import distinct
 from nncore.frontend.shared.suppression import suppress
 from nncore.ir import Dim, Shape, Value
 from nncore.ir.dims import maximum, minimum, product
@@ -74,26 +75,7 @@ def compress(b: Builder, x: Value, condition: Value, *, axis: int | None = None,
 def unique(b: Builder, x: Value, *, axis: int | None = None, sorted: int = 1, node: Source) -> list[Value]:
     if axis is None:
         x, axis = b.reshape(x, [x.type.size]), 0
-    count, front = x.shape[axis], b.move_axis(x, axis, 0)
-    rows = b.reshape(front, [count, product(front.shape[1:])])
-    positions = b.iota(count, I32)
-
-    def by_column(b: Builder, order: Value, column: Value) -> list[Value]:
-        return [b.take(order, b.sort(b.take(column, order, 0), 0), 0)]
-
-    (order,) = b.repeat(by_column, rows.shape[1], [positions], [b.flip(b.move_axis(rows, 1, 0), 0)])
-    ordered = b.take(rows, order, 0)
-    previous = b.take(ordered, b.map(lambda i: (i - 1).max(0), positions), 0)
-    differs = b.map(lambda x, y: ~x.eq(y) & (x.eq(x) | y.eq(y)), ordered, previous)
-    is_first = b.map(lambda new, i: new | i.eq(0), b.reduce("max", differs, [1], keep=False), positions)
-    firsts = b.take(order, node.model.extents.positions_of(b, is_first), 0)
-    groups = b.map(lambda rank: rank - 1, b.cumulate("add", b.cast(is_first, I32), 0))
-    if not sorted:
-        appearance = b.sort(firsts, 0)
-        firsts, groups = b.take(firsts, appearance, 0), b.take(b.sort(appearance, 0), groups, 0)
-    inverse = b.scatter(positions, order, groups, 0)
-    counts = b.scatter(b.full(firsts.shape, 0, I64), groups, b.full([count], 1, I64), 0, "add")
-    return [b.take(x, firsts, axis), b.cast(firsts, I64), b.cast(inverse, I64), counts]
+    return distinct(b, node.model.extents, x, axis, bool(sorted))
 
 
 @operator("NonMaxSuppression")

@@ -63,7 +63,7 @@ def relu(node: Node, x: Tensor) -> Value:
 
 @operator("LEAKY_RELU", options="slope:float32", types=_ALL)
 def leaky_relu(node: Node, x: Tensor) -> Value:
-    slope, output = np.float32(node.options.slope), node.output
+    slope, output = node.options.slope, node.output
     if not x.is_quantized:
         return node.b.map(lambda a: select(a > 0, a, a * slope), x.value)
 
@@ -75,12 +75,12 @@ def leaky_relu(node: Node, x: Tensor) -> Value:
     return _on_integers(node, x, bent)
 
 
-def _steps_of_16_bits(x: Scalar, scale: np.float32, exponents: tuple[int, ...]) -> Scalar:
+def _steps_of_16_bits(x: Scalar, scale: float, exponents: tuple[int, ...]) -> Scalar:
     """As `sigmoid_16` and `tanh_16` take it. The runtimes treat scales of these powers of two apart."""
     exponent = power_of_two(scale)
     if exponent in exponents:
         return x.cast(I32) * (3 << exponent + 12)
-    factor, shift = float(scale) * 4096 * 3, 0
+    factor, shift = scale * 4096 * 3, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
     return x.cast(I32).rescale(int(factor), shift, Rounding.HALF_UP)
@@ -97,7 +97,7 @@ def squash(node: Node, x: Tensor) -> Value:
         return node.b.map(lambda a: function(_steps_of_16_bits(a, x.scale, exponents)).cast(I16), x.value)
     if not node.follows_micro(x.dtype == I8):
         return _through_reals(node, x, lambda a: apply("tanh", a) if is_tanh else 1 / (1 + apply("exp", -a)))
-    mantissa, shift = map(int, Multiplier.of(float(x.scale)))
+    mantissa, shift = map(int, Multiplier.of(x.scale))
     radius = math.floor(15 * 2.0 ** (shift - 31))
 
     def in_fixed_point(element: Scalar) -> Scalar:
@@ -116,10 +116,10 @@ def hard_swish(node: Node, x: Tensor) -> Value:
         return node.b.map(lambda a: a * (a + 3).clamp(0, 6) / 6, x.value)
     if x.dtype == I16:
         raise unsupported_type(x)
-    fine = x.scale / 128
+    fine = (x.scale if node.follows_micro(x.dtype == I8) else np.float32(x.scale)) / 128
     size, size_shift = map(int, Multiplier.of(fine / node.output.scale).shortened())
     require(size_shift >= 15, "its output's scale is too small beside its input's")
-    ramp = Multiplier.of(fine / np.float32(3 / 32768))
+    ramp = Multiplier.of(fine / (3 / 32768))
     slope, exponent = int(Multiplier(ramp.mantissa, np.int32(31)).shortened().mantissa), 31 - int(ramp.shift)
 
     def in_fixed_point(element: Scalar) -> Scalar:
@@ -142,9 +142,15 @@ def elu(node: Node, x: Tensor) -> Value:
 
 @operator("GELU", options="approximate:bool", types=_ALL)
 def gelu(node: Node, x: Tensor) -> Value:
-    if node.options.approximate or not x.is_quantized:
-        return _through_reals(node, x, lambda a: composites.gelu(a, node.options.approximate))
-    return _through_reals(node, x, lambda a: a * 0.5 * (1 - apply("erf", (a * -math.sqrt(0.5)).cast(F64))).cast(F32))
+    if not x.is_quantized:
+        return node.b.map(lambda a: composites.gelu(a, node.options.approximate), x.value)
+
+    def in_litert_order(a: Scalar) -> Scalar:
+        if node.options.approximate:
+            return a * 0.5 * (1 + apply("tanh", (a + a * 0.044715 * a * a) * math.sqrt(2 / math.pi)))
+        return a * 0.5 * (1 - apply("erf", (a * -math.sqrt(0.5)).cast(F64))).cast(F32)
+
+    return _through_reals(node, x, in_litert_order)
 
 
 @operator("EXP", types="float, int8, int16")
@@ -152,7 +158,7 @@ def exp(node: Node, x: Tensor) -> Value:
     return _through_reals(node, x, lambda a: apply("exp", a))
 
 
-def _real(output: TensorRecord, end: int) -> np.float32:
+def _real(output: TensorRecord, end: int) -> float:
     return (limits(output.dtype)[end] - output.zero) * output.scale
 
 
@@ -185,7 +191,7 @@ def inverse_sqrt(node: Node, x: Tensor) -> Value:
         a = centred(element, x)
         mantissa, shift = fixed_point.inverse_sqrt(a)
         q11 = mantissa.rescale(1, shift - 20, Rounding.HALF_UP)
-        steps = scaled(q11, 2**-20 / float(np.sqrt(x.scale) * output.scale))
+        steps = scaled(q11, 2**-20 / (math.sqrt(x.scale) * output.scale))
         return select(a <= 0, limits(output.dtype)[1], stored(steps, output))
 
     return _on_integers(node, x, in_fixed_point)

@@ -7,8 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nncore.frontend.tflite import fixed_point
 from nncore.frontend.tflite.node import Node, Tensor, operator, require, unsupported_type
 from nncore.frontend.tflite.quantization import (
@@ -64,12 +62,11 @@ def add_or_subtract(node: Node, x: Tensor, y: Tensor) -> Value:
         return pairwise(node, shifted, x, y)
     # Both operands go to a common scale, with this many bits of headroom below their last one.
     extra = 15 if x.dtype == I16 else 20
-    widen: Any = np.float32 if micro and name == "sub" else float
-    common = 2 * widen(max(x.scale, y.scale))
+    common = 2 * float(max(x.scale, y.scale))
 
     def combine(a: Scalar, b: Scalar) -> Scalar:
-        terms = (scaled(centred(v, each) << extra, widen(each.scale) / common) for v, each in ((a, x), (b, y)))
-        return stored(scaled(apply(name, *terms), common / (2**extra * widen(output.scale))), output, activation)
+        terms = (scaled(centred(v, each) << extra, each.scale / common) for v, each in ((a, x), (b, y)))
+        return stored(scaled(apply(name, *terms), common / (2**extra * output.scale)), output, activation)
 
     return pairwise(node, combine, x, y)
 
@@ -79,8 +76,7 @@ def multiply(node: Node, x: Tensor, y: Tensor) -> Value:
     output, activation = node.output, node.options.activation
     if not _are_quantized(x, y):
         return pairwise(node, lambda a, b: activated(a * b, activation), x, y)
-    widen: Any = float if node.follows_micro(x.dtype != U8, output.dtype == x.dtype) else np.float32
-    real = widen(x.scale) * widen(y.scale) / widen(output.scale)
+    real = x.scale * y.scale / output.scale
     return pairwise(node, lambda a, b: stored(scaled(centred(a, x) * centred(b, y), real), output, activation), x, y)
 
 
@@ -111,8 +107,8 @@ def squared_difference(node: Node, x: Tensor, y: Tensor) -> Value:
     extra, common = 0 if x.dtype == I16 else 7, 2 * float(max(x.scale, y.scale))
 
     def square(a: Scalar, b: Scalar) -> Scalar:
-        first, second = (scaled(centred(v, t) << extra, float(t.scale) / common) for v, t in ((a, x), (b, y)))
-        real = common * common / (4**extra * float(node.output.scale))
+        first, second = (scaled(centred(v, t) << extra, t.scale / common) for v, t in ((a, x), (b, y)))
+        real = common * common / (4**extra * node.output.scale)
         return stored(scaled((first - second) * (first - second), real), node.output)
 
     return pairwise(node, square, x, y)
@@ -124,7 +120,7 @@ def summed(node: Node, x: Tensor, total: Scalar, count: Scalar | int) -> Scalar:
     TFLite Micro takes away the zero point once more than there are terms, and so does this.
     """
     steps = (total - (count + 1) * x.zero) << 19
-    return stored(scaled(steps, 2 * float(x.scale) / (2**20 * float(node.output.scale))), node.output)
+    return stored(scaled(steps, 2 * x.scale / (2**20 * node.output.scale)), node.output)
 
 
 @operator("ADD_N", types="float, integer, int8")
@@ -213,9 +209,8 @@ def select_elements(node: Node, condition: Tensor, x: Tensor, y: Tensor) -> Valu
 def prelu(node: Node, x: Tensor, slope: Tensor) -> Value:
     if not x.is_quantized:
         return pairwise(node, lambda a, k: select(a >= 0, a, a * k), x, slope)
-    widen: Any = float if node.follows_micro(x.dtype != U8) else np.float32
-    rising = widen(x.scale) / widen(node.output.scale)
-    falling = widen(x.scale) * widen(slope.scale) / widen(node.output.scale)
+    rising = x.scale / node.output.scale
+    falling = x.scale * slope.scale / node.output.scale
 
     def bent(a: Scalar, k: Scalar) -> Scalar:
         a = centred(a, x)

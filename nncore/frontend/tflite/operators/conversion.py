@@ -50,7 +50,7 @@ def quantize(node: Node, x: Tensor) -> Value:
         )
     if x.is_float:
         return b.map(lambda x: quantized(x.cast(F32) / output.scale, output), x.value)
-    real = float(x.scale) / float(output.scale)
+    real = x.scale / output.scale
 
     def requantized(element: Scalar) -> Scalar:
         return stored(centred(element, x) if real == 1 else scaled(centred(element, x), real), output)

@@ -10,7 +10,6 @@ from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.operators.windows import as_in_file, image, windows_of
 from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
 from nncore.ir import Dim, Value
-from nncore.ir.types import U8
 from nncore.ops import composites
 
 _STRIDES = "padding:int8 stride_w:int32 stride_h:int32"
@@ -19,8 +18,7 @@ _TYPES = "float, dynamic range, int8, uint8, 16x8, int4 weights"
 
 
 def _product(node: Node, x: Tensor, weights: Weights, bias: Tensor | None, bias_type: int = 0) -> Product:
-    product = Product(x, weights, bias, node.output, node.options.activation, wide=sums_in_64_bits(x, bias, bias_type))
-    return replace(product, factor="float32 product") if x.dtype == U8 else product
+    return Product(x, weights, bias, node.output, node.options.activation, wide=sums_in_64_bits(x, bias, bias_type))
 
 
 def _convolve(node: Node, product: Product, strides: Sequence[int], dilations: Sequence[int]) -> Value:
@@ -80,7 +78,7 @@ def _spread(
 def transpose_conv(node: Node, shape: Tensor, w: Tensor, x: Tensor, bias: Tensor | None = None) -> Value:
     options = node.options
     product = _product(node, x, Weights.of(node.b, x, w, 0), bias, options.bias_type)
-    return _spread(node, product, node.b.dims(shape.value, "the output's shape"), (options.stride_h, options.stride_w))
+    return _spread(node, product, node.output_shape(shape), (options.stride_h, options.stride_w))
 
 
 @operator("CONV_3D_TRANSPOSE", options=_VOLUME, types="float")
@@ -89,4 +87,4 @@ def conv_3d_transpose(node: Node, shape: Tensor, w: Tensor, x: Tensor, bias: Ten
     product = _product(node, x, replace(weights, value=node.b.move_axis(weights.value, -2, 0)), bias)
     strides = options.stride_d, options.stride_h, options.stride_w
     dilations = options.dilation_d, options.dilation_h, options.dilation_w
-    return _spread(node, product, node.b.dims(shape.value, "the output's shape"), strides, dilations)
+    return _spread(node, product, node.output_shape(shape), strides, dilations)

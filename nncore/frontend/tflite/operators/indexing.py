@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from nncore.frontend.shared.distinct import distinct
 from nncore.frontend.shared.nd_indexing import gather_nd, scatter_nd
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.operators.conversion import real_values
 from nncore.ir import Dim, Value
 from nncore.ir.dims import ceil_div, product
-from nncore.ir.types import F32, I32, limits
+from nncore.ir.types import BOOL, F32, I32, I64, limits
 from nncore.ops import Builder
 from nncore.ops.builder import axis_of
 from nncore.ops.scalar import select
@@ -57,6 +58,20 @@ def embedding_lookup(node: Node, indices: Tensor, table: Tensor) -> Value:
 @operator("GATHER_ND")
 def gather_by_coordinates(node: Node, x: Tensor, indices: Tensor) -> Value:
     return gather_nd(node.b, x.value, indices.value)
+
+
+@operator("WHERE")
+def coordinates_of_true(node: Node, x: Tensor) -> Value:
+    b, sizes = node.b, x.value.type.fixed
+    flat = node.host.extents.positions_of(b, b.reshape(b.cast(x.value, BOOL), [-1]))
+    steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(x.rank)], I32)
+    return b.map(lambda at, step, size: (at / step % size).cast(I64), b.unsqueeze(flat, 1), steps, np.array(sizes, I32))
+
+
+@operator("UNIQUE")
+def unique(node: Node, x: Tensor) -> list[Value]:
+    values, _, places, _ = distinct(node.b, node.host.extents, x.value, 0, in_order=False)
+    return [values, node.b.cast(places, node.record.outputs[1].dtype)]
 
 
 @operator("SCATTER_ND")

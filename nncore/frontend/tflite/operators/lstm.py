@@ -132,7 +132,7 @@ def _integer_step(node: Node, x: Tensor, cell: _Cell) -> Callable[..., list[Valu
     bias, scale = cell.bias(node.b), cell.memory.scale
     exponent = round(math.log2(scale))
     require(-15 <= exponent <= -9 or (micro and -30 < exponent < 0), f"its cell state has the scale {scale}")
-    clip = int(min(node.options.cell_clip / float(scale) if micro else node.options.cell_clip / scale, 2**15 - 1))
+    clip = int(min(node.options.cell_clip / scale if micro else np.float32(node.options.cell_clip) / scale, 2**15 - 1))
     sums = TensorRecord("gates", "int16", scales=_GATE_SCALE)
     emitted = cell.hidden.record if micro else node.record.intermediates[4]
 
@@ -153,28 +153,33 @@ def _integer_step(node: Node, x: Tensor, cell: _Cell) -> Callable[..., list[Valu
         kept = sigmoid(forget) * memory.cast(I32)
         new = (sigmoid(admit[0]) if admit else fixed_point.HALF.one - sigmoid(forget)) * tanh(candidate, -12)
         if micro:
-            total = summed(
-                scaled(kept, 2**-15).clamp(*limits(I16)), scaled(new, 2**-30 / float(scale)).clamp(*limits(I16))
-            )
+            total = summed(scaled(kept, 2**-15).clamp(*limits(I16)), scaled(new, 2**-30 / scale).clamp(*limits(I16)))
         else:
             total = summed(fixed_point.halved(kept, 15), fixed_point.halved(new, 30 + exponent).cast(I16))
         return (total.clamp(-clip, clip) if (node.options.cell_clip if micro else clip) > 0 else total).cast(I16)
 
     def next_hidden(memory: Scalar, *halves: Scalar) -> Scalar:
-        real = 2**-30 / float(emitted.scale)
+        real = 2**-30 / emitted.scale
         product = sigmoid(summed(*halves)) * tanh(memory.cast(I32), exponent)
         return finish(scaled(product, real if micro else np.float32(real)), emitted.zero, x.dtype)
 
+    def half(operand: Tensor, value: Value, weights: Weights, bias: Tensor | None, output: TensorRecord) -> Product:
+        if micro:
+            return Product(replace(operand, held=value), weights, bias, output, wide=x.dtype == I16)
+        unit = Tensor(replace(operand.record, scales=np.ones(1, F32)), value)
+        return Product(
+            unit, replace(weights, scales=np.multiply(weights.scales, operand.scale, dtype=F32)), bias, output
+        )  # type: ignore[arg-type]
+
     def step(b: Builder, row: Value, hidden: Value, memory: Value) -> list[Value]:
-        product = Product(replace(x, held=row), weights, bias, sums, factor="float32 product", wide=x.dtype == I16)
         # LiteRT saturates the recurrent half only once it is added.
         output = sums if micro else replace(sums, type_name="int32")
-        feedback = replace(product, x=replace(cell.hidden, held=hidden), weights=recurrent, bias=None, output=output)
-        halves = cell.sums(b, product), cell.sums(b, feedback)
+        products = half(x, row, weights, bias, sums), half(cell.hidden, hidden, recurrent, None, output)
+        halves = [cell.sums(b, product) for product in products]
         memory = b.map(
-            next_memory, memory, *(half[place] for place in (1, 2, 0) if place in cell.gates for half in halves)
+            next_memory, memory, *(each[place] for place in (1, 2, 0) if place in cell.gates for each in halves)
         )
-        return [b.map(next_hidden, memory, *(half[3] for half in halves)), memory]
+        return [b.map(next_hidden, memory, *(each[3] for each in halves)), memory]
 
     return step
 

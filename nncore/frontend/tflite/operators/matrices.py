@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from nncore.errors import Unsupported
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
@@ -23,14 +21,11 @@ def fully_connected(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None
     require(w.rank == 2 and x.rank and 0 not in w.shape, f"cannot multiply {x.value.type} by {w.value.type}")
     weights = Weights.of(b, x, w, 0)
     wide = sums_in_64_bits(x, bias, options.bias_type)
-    product = Product(x, weights, bias, node.output, options.activation, wide=wide)
-    per_tensor = len(w.record.scales) == 1
-    has_kernel = (x.dtype in (I8, I16) and w.dtype == I8) or (x.dtype == I8 and w.dtype == I4 and per_tensor)
-    if not node.follows_micro(has_kernel, node.output.dtype == x.dtype):
-        product = replace(product, factor="unrounded")
-    elif per_tensor:
-        product = replace(product, factor="float32 product")
-    result = product.dense(b)
+    has_kernel = (x.dtype in (I8, I16) and w.dtype == I8) or (
+        x.dtype == I8 and w.dtype == I4 and len(w.record.scales) == 1
+    )
+    unrounded = not node.follows_micro(has_kernel, node.output.dtype == x.dtype)
+    result = Product(x, weights, bias, node.output, options.activation, unrounded, wide).dense(b)
     return b.reshape(result, [*x.shape[:-1], w.shape[0]]) if options.keep_axes else result
 
 
@@ -40,7 +35,7 @@ def batch_matmul(node: Node, x: Tensor, y: Tensor) -> Value:
     require(min(x.rank, y.rank) >= 2, f"cannot multiply {x.value.type} by {y.value.type}")
     channel_axis = -2 if options.transpose_y else -1
     weights = Weights.of(b, x, y, channel_axis)
-    product = Product(x, weights, None, node.output, factor="float32 product", wide=x.dtype == I16)
+    product = Product(x, weights, None, node.output, wide=x.dtype == I16)
     left = b.move_axis(x.value, -1, -2) if options.transpose_x else x.value
     total = b.matmul(left, b.move_axis(weights.value, channel_axis, -1), **product.arithmetic(channel_axis))
     return total if x.dtype == I8 and node.output.dtype == I32 else product.finish(b, total)

@@ -60,7 +60,7 @@ def _in_output_scale(node: Node, x: Tensor) -> Value:
         or (x.scale, x.zero) == (output.scale, output.zero)
     ):
         return x.value
-    scale = x.scale * (1 / output.scale)
+    scale = np.float32(x.scale) * np.float32(1 / output.scale)
     function = functools.partial(
         table_if_small, function=lambda a: quantized(a.cast(F32) * scale + -x.zero * scale, output)
     )

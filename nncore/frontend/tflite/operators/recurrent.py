@@ -110,7 +110,7 @@ def svdf(node: Node, x: Tensor, features: Tensor, taps: Tensor, bias: Tensor | N
         raise unsupported_type(x)
     # The runtimes clamp a feature before they add the state's zero point.
     feature = replace(state.record, zeros=np.zeros(1, np.int64))
-    newest = Product(x, Weights.of(b, x, features, 0), None, feature, factor="float32").dense(b)
+    newest = Product(x, Weights.of(b, x, features, 0), None, feature).dense(b)
     newest = b.map(lambda value: value + state.zero, newest) if not x.is_float and state.zero else newest
     time_first = node.host.is_private(state.record)  # then a step moves whole rows
     old = b.reshape(state.value, [-1, memory, filters] if time_first else [-1, filters, memory])
@@ -120,7 +120,7 @@ def svdf(node: Node, x: Tensor, features: Tensor, taps: Tensor, bias: Tensor | N
     operand = Tensor(state.record, recent)
     weights = Weights.of(b, operand, taps, 0)
     kernel = b.move_axis(b.reshape(weights.value, [filters // rank, rank, memory]), 1, 2)
-    product = Product(operand, replace(weights, value=kernel), bias, node.output, factor="float32")
+    product = Product(operand, replace(weights, value=kernel), bias, node.output)
     total = product.finish(b, b.conv(recent, kernel, [Window(memory)], int(filters // rank), **product.arithmetic(0)))
     total = b.map(lambda a: nonlinearity(a, node.options.activation), total) if x.is_float else total
     return b.squeeze(total, 1)

@@ -31,7 +31,7 @@ def mean_or_sum(node: Node, x: Tensor, listed: Tensor) -> Value:
     # An open size gets its number in the import that follows its binding.
     count = math.prod(1 if isinstance(x.shape[axis], Expr) else max(int(x.shape[axis]), 1) for axis in axes)
     if x.is_quantized:
-        mantissa, shift = map(int, Multiplier.of(float(x.scale) / float(node.output.scale)))
+        mantissa, shift = map(int, Multiplier.of(x.scale / node.output.scale))
         if is_mean:
             extra = min(count.bit_length() - 1, 62 - shift)
             mantissa, shift = (mantissa << extra) // count, shift + extra

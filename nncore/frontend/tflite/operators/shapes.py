@@ -19,7 +19,7 @@ def _reshaped(node: Node, x: Tensor, shape: Sequence[Dim]) -> Value | Complex:
 @operator("RESHAPE", options="shape:[int32]")
 def reshape(node: Node, x: Tensor, shape: Tensor | None = None) -> Value | Complex:
     if shape is not None and shape.rank == 1:
-        return _reshaped(node, x, node.b.dims(shape.value, "the new shape"))
+        return _reshaped(node, x, node.output_shape(shape))
     listed = node.options.shape.tolist()
     return _reshaped(node, x, listed if listed and listed != [0] else node.output.declared)
 

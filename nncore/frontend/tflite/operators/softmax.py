@@ -26,8 +26,8 @@ class _Gaps:
     """The 256 distances that an 8-bit element can have from its row's peak."""
 
     def __init__(self, x: Tensor, beta: float) -> None:
-        real = min(beta * float(x.scale) * 2 ** (31 - _GAP_BITS), 2.0**31 - 1)
-        require(real > 1, f"beta times the input's scale is {beta * float(x.scale):g}, which is too small")
+        real = min(beta * x.scale * 2 ** (31 - _GAP_BITS), 2.0**31 - 1)
+        require(real > 1, f"beta times the input's scale is {beta * x.scale:g}, which is too small")
         halved = Multiplier.of(real / 4)
         self.mantissa, self.shift = int(halved.mantissa), int(halved.shift) - 2
         self.widest = math.floor((2**_GAP_BITS - 1) * 2.0 ** (self.shift - _GAP_BITS))
@@ -79,12 +79,11 @@ def softmax(node: Node, x: Tensor) -> Value:
 
 def _softmax_16(node: Node, operand: Tensor, beta: float) -> Value:
     """Both the exponential, on -10 to 0, and the reciprocal, on 1 to 2, are interpolated in tables."""
-    micro = node.follows_micro()
-    precision = np.float32 if micro else np.float64
+    precision = np.float32 if node.follows_micro() else np.float64
     span = precision(2**16 - 1)
     exp = sampled(lambda x: apply("exp", x), (10 / span, 2**15 - 1), (2 / span, 0), precision)
     inverse_table = sampled(lambda x: 1 / (1 + x), (1 / span, -(2**15)), (2 / span, 0), precision)
-    real = (float(operand.scale) * beta if micro else float(operand.scale * np.float32(beta))) / (10 / 65535)
+    real = operand.scale * beta / (10 / 65535)
 
     def power(x: Scalar, peak: Scalar) -> Scalar:
         return interpolated((scaled(x.cast(I32) - peak.cast(I32), real) + (2**15 - 1)).saturate(I16), exp)

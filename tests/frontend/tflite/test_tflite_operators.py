@@ -1,0 +1,58 @@
+"""Every operator and element type, against the runtimes themselves."""
+
+import pytest
+from support.sanitized import run_graph
+from support.tflite_cases import CASES
+from support.tflite_models import assert_same, on_golden, on_litert, on_micro, write
+
+from nncore.frontend import load
+from nncore.frontend.tflite.node import IMPORTERS
+
+SEEDS = [pytest.param(range(3), id="few"), pytest.param(range(3, 24), id="many", marks=pytest.mark.slow)]
+TESTED_ELSEWHERE = """ASSIGN_VARIABLE CALL_ONCE DENSIFY GRU IF INSTANCE_NORM READ_VARIABLE RMS_NORM ROPE
+    UNIQUE VAR_HANDLE WHERE WHILE"""
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("case", [case for case in CASES if case.litert], ids=str)
+def test_equals_litert(case, seeds):
+    # LiteRT's reference kernel leaves the last channel out of this one's window, unlike its own fast kernel.
+    reference = case.name != "LOCAL_RESPONSE_NORMALIZATION"
+    for seed in seeds:
+        subgraphs, samples = case.make(seed)
+        data = write(subgraphs)
+        wanted = on_litert(data, samples, reference)
+        assert_same(on_golden(data, samples, rounding="litert"), wanted)
+        if not case.micro:
+            assert_same(on_golden(data, samples), wanted)
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("case", [case for case in CASES if case.micro], ids=str)
+def test_equals_tflite_micro(case, seeds):
+    pytest.importorskip("tflite_micro", reason="`tox -e exports` installs it")
+    for seed in seeds:
+        subgraphs, samples = case.make(seed)
+        got = on_golden(write(subgraphs), samples)
+        for tensor, array in zip(subgraphs[0].outputs, got[0], strict=True):
+            tensor.shape = array.shape  # TFLite Micro infers none
+        wanted = on_micro(write(subgraphs), samples, len(got[0]))
+        if case.name in ("SignalFramer", "SignalStacker"):  # the first output is unwritten until the second is true
+            got, wanted = ([run if run[1] else run[1:] for run in runs] for runs in (got, wanted))
+        assert_same(got, wanted)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.slow] * bool(place % 32)) for place, case in enumerate(CASES)],
+    ids=str,
+)
+def test_compiled_code_equals_the_golden_model(case):
+    subgraphs, samples = case.make(0)
+    data = write(subgraphs)
+    assert_same(run_graph(load(data), samples), on_golden(data, samples))
+
+
+def test_every_importer_has_a_case():
+    covered = {operator.name for case in CASES for operator in case.make(0)[0][0].operators}
+    assert set(IMPORTERS) - covered == set(TESTED_ELSEWHERE.split())
