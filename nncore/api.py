@@ -7,6 +7,7 @@ import pluggy
 
 from nncore.codegen.registers import register_kernels
 from nncore.codegen.registers.assembler import Assembler, Burst, Condition, Operand, Operation, Saturate, Shifted
+from nncore.codegen.summed import SummingAssembler, summing_kernels
 from nncore.errors import Failure, ToolError, Unsupported
 from nncore.ir import DType, Graph, Node, Type, Value
 from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Scalar, Window

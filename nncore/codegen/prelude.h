@@ -2,6 +2,9 @@
 #include <string.h>
 #else
 void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_t), *memset(void *, int, size_t);
+#if defined(__GNUC__) && !defined(memcpy)
+#define memcpy __builtin_memcpy /* or -ffreestanding would make a call of each small copy */
+#endif
 #endif
 
 /* Floats round as written here, whatever the compiler's flags. */

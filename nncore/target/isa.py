@@ -36,6 +36,8 @@ class Instruction:
     needs: tuple[Helper, ...] = ()
     temporaries: int = 0
     """Registers that it uses besides its operands and result."""
+    length: int = 1
+    """Of a `dot`: how many machine instructions it takes."""
 
     def __post_init__(self) -> None:
         if self.name not in MEANINGS:
@@ -62,6 +64,8 @@ class Isa:
     """The registers that a type takes, if not 1."""
     caches: tuple[int, int] = (32 * 1024, 256 * 1024)
     """The bytes of the two nearest data caches."""
+    narrower: Isa | None = None
+    """The same instructions on fewer lanes, for layers that would leave many idle."""
 
     def extended(self, *instructions: Instruction, **changes: Any) -> Isa:
         """With more instructions, which replace those of the same name and types. `types` are added too."""

@@ -40,8 +40,8 @@ def _leaves_idle(layer: Layer, lanes: int) -> bool:
 KERNELS = (
     _kernel("depthwise", (Conv,), window.depthwise),
     _kernel("depthwise", (Conv,), window.depthwise, one_lane=True),
-    _kernel("Winograd", (Conv,), winograd.generate),
     _kernel("thin product", (Conv, MatMul), across.thin_product),
+    _kernel("Winograd", (Conv,), winograd.generate),
     _kernel("dense", (Conv, MatMul), dense.generate),
     _kernel("dense", (Conv, MatMul), dense.generate, one_lane=True),
     _kernel("pool", (Pool, Reduce), window.pool),

@@ -20,7 +20,7 @@ from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, Product, products
 from nncore.codegen.vector.staging import Staging, convert
 from nncore.codegen.vector.sweep import Block, Sweep
-from nncore.codegen.vector.tile import add_products, choose_tile, panel_loops, start_sums
+from nncore.codegen.vector.tile import add_products, choose_tile, exchange_halves, panel_loops, start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
 from nncore.ir import Array
 from nncore.ir.types import F32, I32, I64, limits
@@ -61,7 +61,14 @@ class _Dense:
         problem, geometry, writer = self.problem, self.problem.geometry, self.writer
         small = self.frugal or self.context.goal == "flash" or geometry.images * geometry.pixels <= _FEW_ROWS
         direct = Sweep(writer, problem, None)
-        for product in products(writer, problem.x, problem.w, problem.accumulator, small):
+
+        def run_cost(product: Product) -> float:
+            """A deep product may have to pad a short run."""
+            length = 1 if product.pairs_rows and geometry.pixels > 3 else product.dot.length
+            return ceil_div(unguarded.run, product.depth) * (length + 0.25)
+
+        unguarded = direct if self.frugal else Sweep(writer, problem, Staging(geometry, problem.x.dtype, 0, 0))
+        for product in sorted(products(writer, problem.x, problem.w, problem.accumulator, small), key=run_cost):
             as_it_is = (product.x.dtype, product.x.offset) == (problem.x.dtype, 0) and direct.run % product.depth == 0
             if as_it_is and (self.frugal or not direct.guarded):
                 return product, direct
@@ -147,7 +154,9 @@ class _Dense:
         with writer.loop("pixel", block.start, block.end, rows) as pixel:
             wide = self._start_wide_sums(channel, count) if self.chunk else None
             sums = start_sums(writer, self._starts(channel, vectors), rows)
+            exchange_halves(writer, self.product, sums)
             self._write_depth(block, pixel, weights, sums, count, wide)
+            exchange_halves(writer, self.product, sums)
             row, present = block.image * self.pixels + pixel, self.sweep.present(block, pixel, rows)
             if wide:
                 self.epilogue.finish_rows(wide, vectors * writer.lanes, row, present, channel, count)
@@ -187,10 +196,7 @@ class _Dense:
                 convert(writer, target, source, count, product.w.offset)
                 return
             with writer.loop("n", 0, count) as column:
-                if Lane.of(product.w.lane).planar:
-                    target += (column // lanes * members + inner % members) * lanes + column % lanes
-                else:
-                    target += column * members + inner % members
+                target += column * members + inner % members
                 wide = argument(0, source.dtype).cast(F32 if product.lane == "f32" else I32)
                 element = (wide - problem.w.zero if problem.w.zero else wide).cast(target.dtype)
                 value = writer.scalar(element, {0: (source + column * problem.column_stride).element})
@@ -217,6 +223,7 @@ class _Dense:
                 xs = [row + k for row in rows]
                 add_products(writer, product, self.tile, sums, xs, step, count if in_place else None)
             if wide:
+                exchange_halves(writer, product, sums)
                 self._flush(sums, wide)
 
     def _start_wide_sums(self, channel: Int, count: int) -> Pointer:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nncore.codegen.c_text import number
 from nncore.codegen.vector.geometry import Geometry, inside, strides_of
 from nncore.codegen.vector.index import Int, smaller
-from nncore.codegen.vector.writer import Pointer, Writer, pointer_type
+from nncore.codegen.vector.writer import Pointer, Unfit, Writer, pointer_type
 from nncore.ir import DType
 from nncore.ir.types import F32, I32
 from nncore.ops.scalar import argument
@@ -80,10 +80,11 @@ class Staging:
     def _fill(self, writer: Writer, target: Pointer, size: Int) -> None:
         if size == 0:
             return
-        if self.fill == 0 or self.dtype.itemsize == 1:
+        carrier = _carrier(writer, self.dtype, self.dtype, 0)
+        carrier = carrier if carrier and writer.can_splat(carrier) and not Lane.of(carrier).dtype.itemsize > self.dtype.itemsize else None
+        if not carrier and (self.fill == 0 or self.dtype.itemsize == 1):
             writer.line(f"memset({target}, {self.fill}, (size_t)({size * self.dtype.itemsize}));")
             return
-        carrier = _carrier(writer, self.dtype, self.dtype, self.fill)
         _cover(
             writer,
             size,
@@ -136,6 +137,13 @@ def _cover(
     if few or not known:
         with nullcontext() if known else writer.block("else"), writer.loop("e", 0, size) as at:
             element(at)
+
+
+def widest_copy(writer: Writer, dtype: DType) -> str:
+    carrier = _carrier(writer, dtype, dtype, 0)
+    if carrier is None:
+        raise Unfit(f"{writer.isa.name} cannot copy {dtype}")
+    return carrier
 
 
 def _carrier(writer: Writer, target: DType, source: DType, offset: int) -> str | None:

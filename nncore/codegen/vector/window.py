@@ -25,7 +25,7 @@ from nncore.codegen.vector.float_line import Line
 from nncore.codegen.vector.tile import start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
 from nncore.ir import Array, DType
-from nncore.ir.types import F32, I32, I64, is_integer, limits
+from nncore.ir.types import F32, I16, I32, I64, is_integer, limits
 from nncore.ops import Conv, Pool, Window
 from nncore.ops.reductions import neutral
 from nncore.target import Code, Context, Layer
@@ -66,6 +66,7 @@ def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
         epilogue.plan()
     else:
         lane, line = _plan_integers(writer, problem, epilogue, starts, small)
+        kept_zero *= lane != "i16"  # what a row of padding adds would not fit
         starts = starts + problem.zero_correction(kept_zero)
         if line:
             gain, starts = line.gain, starts * line.gain + line.offset
@@ -85,6 +86,11 @@ def _plan_integers(
     span = problem.sum_span(bias)
     if problem.accumulator == I64 and not within(span, INT32):
         raise Unfit("the sums need 64 bits")
+    if writer.isa.find("dot", "i32", "i16", "i16") and all(
+        within(factor.centred_span, limits(I16)) for factor in (problem.x, problem.w)
+    ):
+        epilogue.plan(span if within(span, INT32) else None)
+        return "i16", None
     in_floats = writer.lanes > 1 and writer.isa.find("dot", "f32", "f32", "f32") is not None
     # While the zero point stays in the inputs, a partial sum strays this far beyond the bounds.
     slack = max(abs(problem.x.zero), 1) * np.maximum(problem.weight_sizes, 1)
@@ -209,7 +215,7 @@ class _Slider:
         return self.writer.constant("weights", rows[chosen].transpose(0, 2, 3, 1).ravel())
 
     def _starts(self, channel: Int) -> list[Vector]:
-        writer, starts, lane = self.writer, self.sums.starts, self.sums.x.lane
+        writer, starts, lane = self.writer, self.sums.starts, "f32" if self.sums.x.lane == "f32" else "i32"
         if (starts == starts[0]).all():
             return [writer.splat(starts.astype(F32 if lane == "f32" else I32)[0], lane)] * self.vectors
         table = writer.constant("bias", starts.astype(F32 if lane == "f32" else I32)) + channel

@@ -178,6 +178,10 @@ class Writer:
     def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         self.line(f"memcpy({target}, {source}, {size * source.dtype.itemsize});")
 
+    def call(self, function: Helper, *arguments: Int | Pointer) -> None:
+        self._helpers[function] = None
+        self.line(f"{function.name}({', '.join(map(str, arguments))});")
+
     def scalar(self, expression: Scalar, arguments: Mapping[int, str]) -> str:
         """Writes one element of an expression in portable C, and returns its value."""
         statements, value = self._scalars.statements(expression, arguments)

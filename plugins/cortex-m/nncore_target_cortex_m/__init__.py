@@ -1,6 +1,7 @@
 """Arm Cortex-M."""
 
 from nncore import api
+from nncore_target_cortex_m.helium import CORTEX_M55
 from nncore_target_cortex_m.thumb1 import Thumb1
 from nncore_target_cortex_m.thumb2 import Thumb2, ThumbDsp
 from nncore_target_cortex_m.toolchains import TOOLCHAINS
@@ -36,4 +37,5 @@ def nncore_targets() -> list[api.Target]:
         _target("cortex-m4", "Arm Cortex-M4, with its DSP instructions", ThumbDsp),
         _target("cortex-m7", "Arm Cortex-M7, with its DSP instructions", ThumbDsp),
         _target("cortex-m33", "Arm Cortex-M33, with the DSP extension", ThumbDsp),
+        CORTEX_M55,
     ]

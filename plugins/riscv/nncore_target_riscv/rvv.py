@@ -10,12 +10,6 @@ from collections.abc import Iterator
 
 from nncore import api
 
-PREAMBLE = """\
-#if !defined(__riscv_v) || __riscv_xlen != 64 || __riscv_v_intrinsic < 12000
-#error "This model needs the compiler flag -march=rv64gcv, and GCC 14, clang 17 or later"
-#endif
-#include <riscv_vector.h>
-"""
 _TRANSPOSE = """\
 static inline void SELF(float *to, int to_stride, const float *from, int from_stride) {
     for (int i = 0; i < #; i++) @vse32(to + i * to_stride, @vlse32_v_f32W(from + i, 4 * from_stride, #), #);
@@ -107,7 +101,6 @@ _WORDS = {
     "nearest f32": "@vfcvt_x({0}, #)",
     "bitcast f32 -> i32": "@vreinterpret_i32W({0})",
     "bitcast i32 -> f32": "@vreinterpret_f32W({0})",
-    "add_lanes f32": "@vfmv_v_f_f32W(@vfmv_f(@vfredusum({0}, @vfmv_s_f_f32m1(0, 1), #)), #)",
     "dot f32 f32s f32": "@vfmacc({0}, {1}, {2}, #)",
     "dot f32 f32 f32": "@vfmacc({0}, {1}, {2}, #)",
     "dot i32 i16s i16": "@vwmacc({0}, {1}, {2}, #)",

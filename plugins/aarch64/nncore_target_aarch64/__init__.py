@@ -1,0 +1,31 @@
+"""64-bit Arm with Neon, and with its dot product and int8 matrix extensions."""
+
+from nncore import api
+from nncore_target_aarch64 import neon
+from nncore_target_aarch64.toolchains import architecture_flag, toolchain
+
+_PREAMBLE = """\
+#if !({test})
+#error "This model needs a little-endian AArch64 compiler, with the flag {flag}"
+#endif
+#include <arm_neon.h>
+"""
+_MACROS = {"dotprod": "__ARM_FEATURE_DOTPROD", "i8mm": "__ARM_FEATURE_MATMUL_INT8"}
+
+
+def _target(name: str, description: str, isa: api.Isa, *extensions: str) -> api.Target:
+    macros = ["__AARCH64EL__", "__ARM_NEON", *(_MACROS[extension] for extension in extensions)]
+    test = " && ".join(f"defined({macro})" for macro in macros)
+    preamble = _PREAMBLE.format(test=test, flag=architecture_flag(extensions))
+    return api.Target(
+        name, description, isa, toolchain=toolchain(extensions), preamble=preamble, alignment=64, frugal=False
+    )
+
+
+@api.hookimpl
+def nncore_targets() -> list[api.Target]:
+    return [
+        _target("aarch64", "64-bit Arm with Neon", neon.NEON),
+        _target("aarch64-dotprod", "64-bit Arm with dot products (Armv8.2)", neon.DOTPROD, "dotprod"),
+        _target("aarch64-i8mm", "64-bit Arm with int8 matrix products (Armv8.6)", neon.I8MM, "dotprod", "i8mm"),
+    ]

@@ -1,0 +1,115 @@
+"""Helium as a vocabulary of four lanes in eight registers. Its floats flush subnormal numbers to zero."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from nncore import api
+
+_LOAD_LETTERS = {"8": "b", "16": "h", "32": "w"}
+
+
+def _memory_words() -> Iterator[tuple[str, str]]:
+    for element in ("i8", "u8", "i16", "u16", "i32", "f32"):
+        lane, c_lane = ("f32", "f32") if element == "f32" else ("i32", "u32" if element[0] == "u" else "s32")
+        letter, cast = _LOAD_LETTERS[element[1:]], "(int32x4_t)" * (c_lane == "u32")
+        yield f"load {element}* -> {lane}", f"{cast}vldr{letter}q_{c_lane}({{0}})"
+        yield f"load_first {element}* int -> {lane}", f"{cast}vldr{letter}q_z_{c_lane}({{0}}, vctp32q({{1}}))"
+        value = _saturated(element)
+        yield f"store {element}* {lane}", f"vstr{letter}q_{c_lane}({{0}}, {value})"
+        yield f"store_first {element}* {lane} int", f"vstr{letter}q_p_{c_lane}({{0}}, {value}, vctp32q({{2}}))"
+    for element, lane, suffix in (("i8", "i8x4", "s8"), ("u8", "u8x4", "u8"), ("i16", "i16x2", "s16")):
+        letter, c_type = _LOAD_LETTERS[element[1:]], f"{'u' * (element == 'u8')}int{element[1:]}_t"
+        yield f"load {element}* -> {lane}", f"vldr{letter}q_{suffix}({{0}})"
+        yield f"store {element}* {lane}", f"vstr{letter}q_{suffix}({{0}}, {{1}})"
+        yield f"splat int -> {lane}", f"vdupq_n_{suffix}(({c_type}){{0}})"
+    for element in ("i8", "u8", "i16", "i32"):
+        yield f"broadcast {element}* -> i32s", "*{0}"
+
+
+def _saturated(element: str) -> str:
+    """`{1}` in the low part of each lane, which is all that a narrowing store takes."""
+    if element[1:] == "32":
+        return "{1}"
+    if element[0] == "u":
+        halves = "vqmovunbq_s32((uint16x8_t){1}, {1})"
+        return "(uint32x4_t)" + (halves if element == "u16" else f"vqmovnbq_u16((uint8x16_t){halves}, {halves})")
+    halves = "vqmovnbq_s32((int16x8_t){1}, {1})"
+    return "(int32x4_t)" + (halves if element == "i16" else f"vqmovnbq_s16((int8x16_t){halves}, {halves})")
+
+
+def _arithmetic_words() -> Iterator[tuple[str, str]]:
+    for lane, suffix, number in (("i32", "s32", "int"), ("f32", "f32", "float")):
+        yield f"splat {number} -> {lane}", f"vdupq_n_{suffix}({{0}})"
+        yield f"abs {lane}", f"vabsq_{suffix}({{0}})"
+        yield f"select mask {lane} {lane}", f"vpselq_{suffix}({{1}}, {{2}}, {{0}})"
+        yield f"eq {lane} {lane}", f"vcmpeqq_{suffix}({{0}}, {{1}})"
+        yield f"lt {lane} {lane}", f"vcmpgtq_{suffix}({{1}}, {{0}})"  # "less" would hold for a NaN
+        yield f"le {lane} {lane}", f"vcmpgeq_{suffix}({{1}}, {{0}})"
+        yield f"lookup {lane}* i32 -> {lane}", f"vldrwq_gather_shifted_offset_{suffix}({{0}}, (uint32x4_t){{1}})"
+        for name in ("add", "sub", "mul"):
+            yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
+    for name, sign in (("and", "&"), ("or", "|"), ("xor", "^")):
+        yield f"{name} i32 i32", f"{{0}} {sign} {{1}}"
+        yield f"{name} mask mask", f"(mve_pred16_t)({{0}} {sign} {{1}})"
+    for name, bounded, order in (("max", "at_least", "{1}, {0}"), ("min", "at_most", "{0}, {1}")):
+        chosen = f"vpselq_f32({{1}}, {{0}}, vcmpgtq_f32({order}))"  # vmaxnm would drop a NaN
+        yield f"{name} i32 i32", f"v{name}q_s32({{0}}, {{1}})"
+        yield f"{bounded} f32 f32", chosen
+        yield f"{name} f32 f32", f"vpselq_f32({chosen}, {{1}}, vcmpeqq_f32({{1}}, {{1}}))"
+
+
+_WORDS = {
+    **dict(_memory_words()),
+    **dict(_arithmetic_words()),
+    "load u8* -> i16x2": "(int16x8_t)vldrbq_u16({0})",
+    "load f16* -> f32": "vcvtbq_f32_f16((float16x8_t)vldrhq_u32((const uint16_t *){0}))",
+    "store i8* i16x2": "vstrbq_s16({0}, (int16x8_t)vqmovnbq_s16((int8x16_t){1}, {1}))",
+    "add i16x2 i16x2": "vaddq_s16({0}, {1})",
+    "broadcast f32* -> f32s": "*{0}",
+    "shl i32 int": "vshlq_n_s32({0}, {1})",
+    "shr i32 int": "{0} >> {1}",
+    "shr_unsigned i32 int": "(int32x4_t)((uint32x4_t){0} >> {1})",
+    "shl i32 i32": "vshlq_s32({0}, {1})",
+    "shr i32 i32": "vshlq_s32({0}, vnegq_s32({1}))",
+    "shr_unsigned i32 i32": "(int32x4_t)vshlq_u32((uint32x4_t){0}, vnegq_s32({1}))",
+    "high i32 i32": "vmulhq_s32({0}, {1})",
+    "rounding_high i32 i32": "vqrdmulhq_s32({0}, {1})",
+    "not mask": "(mve_pred16_t)~{0}",
+    "div f32 f32": "{0} / {1}",
+    "neg f32": "vnegq_f32({0})",
+    "floor f32": "vrndmq_f32({0})",
+    "ceil f32": "vrndpq_f32({0})",
+    "trunc f32": "vrndq_f32({0})",
+    "round_even f32": "vrndnq_f32({0})",
+    "fma f32 f32 f32": "vfmaq_f32({2}, {0}, {1})",
+    "to_float i32": "vcvtq_f32_s32({0})",
+    "truncate f32": "vcvtq_s32_f32({0})",
+    "nearest f32": "vcvtnq_s32_f32({0})",
+    "bitcast f32 -> i32": "(int32x4_t){0}",
+    "bitcast i32 -> f32": "(float32x4_t){0}",
+    "dot f32 f32s f32": "vfmaq_n_f32({0}, {2}, {1})",
+    "dot f32 f32 f32": "vfmaq_f32({0}, {1}, {2})",
+    "dot i32 i32s i32": "vmlaq_n_s32({0}, {2}, {1})",
+}
+
+HELIUM = api.Isa(
+    "helium",
+    lanes=4,
+    registers=8,
+    types={
+        "i32": "int32x4_t",
+        "f32": "float32x4_t",
+        "mask": "mve_pred16_t",
+        "i8x4": "int8x16_t",
+        "u8x4": "uint8x16_t",
+        "i16x2": "int16x8_t",
+        "i32s": "int32_t",
+        "f32s": "float",
+    },
+    spans={"i32s": 0, "f32s": 0},
+    instructions=(
+        *api.spell(_WORDS),
+        *api.spell({"dot i32 i32 i32": "vaddq_s32({0}, vmulq_s32({1}, {2}))"}, temporaries=1, length=2),
+    ),
+)
