@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from nncore.errors import OpenDimension
@@ -69,11 +69,7 @@ class Expr:
         return _collect([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
-        return _collect(
-            (tuple(sorted(left + right, key=lambda atom: atom.text)), a * b)
-            for left, a in self.terms.items()
-            for right, b in _terms(other).items()
-        )
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -216,6 +212,16 @@ def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
     return Expr(total) if any(total) else total.get((), 0)
 
 
+@lru_cache(maxsize=4096)
+def _multiply(first: Expr, second: Dim) -> Dim:
+    return _collect(
+        (tuple(sorted(left + right, key=lambda atom: atom.text)), a * b)
+        for left, a in first.terms.items()
+        for right, b in _terms(second).items()
+    )
+
+
+@lru_cache(maxsize=4096)
 def _divide(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, Expr):
         exact = _exact_quotient(dividend, divisor)

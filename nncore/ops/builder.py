@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from nncore.errors import ModelError
-from nncore.ir import Array, Dim, DType, Expr, Value
+from nncore.ir import Array, Dim, DType, Expr, Shape, Value
 from nncore.ir.dims import LARGEST, bounds, ceil_div, maximum, minimum, product
 from nncore.ir.types import I32, I64, arithmetic_type, as_shape, is_float
 from nncore.ops import scalar
@@ -21,7 +22,7 @@ from nncore.ops.products import Conv, MatMul
 from nncore.ops.reductions import Cumulate, How, Pool, Reduce, Sort
 from nncore.ops.scalar import Scalar
 from nncore.ops.scope import Scope
-from nncore.ops.sources import Iota, constant_of
+from nncore.ops.sources import Constant, Iota, constant_of
 from nncore.ops.window import Window
 
 
@@ -34,19 +35,20 @@ def axis_of(axis: int, rank: int) -> int:
 class Builder(Scope):
     def map(self, function: Callable[..., Scalar], *operands: Value | Array) -> Value:
         """One `Map` of `function`, which takes a `Scalar` for each operand. One-element constants become literals."""
-        values = [x if isinstance(x, Value) else self.constant(x) for x in operands]
-        ranks = [len(x.type.dims) for x in values if x.type.dims is not None]
-        rank = max(ranks) if len(ranks) == len(values) else None
         inputs: list[Value] = []
-        arguments = []
-        for x in values:
-            array = constant_of(x)
-            if array is not None and array.size == 1 and (inputs or x is not values[-1]):
-                arguments.append(scalar.literal(array, x.dtype))
+        arguments, ranks = [], set()
+        for left, operand in zip(range(len(operands) - 1, -1, -1), operands, strict=True):
+            x = operand if type(operand) is Value else self.constant(operand)
+            (dtype, dims), op = x.type, x.op
+            ranks.add(-1 if dims is None else len(dims))
+            if type(op) is Constant and op.array.size == 1 and (inputs or left):
+                arguments.append(Scalar("literal", dtype, (), op.array.tobytes()))
             else:
-                arguments.append(scalar.argument(len(inputs), x.dtype))
-                inputs.append(x if rank is None else self.with_rank(x, rank))
-        return self.add(Map(function(*arguments)), *inputs)
+                arguments.append(scalar.argument(len(inputs), dtype))
+                inputs.append(x)
+        if len(ranks) > 1 and -1 not in ranks:
+            inputs = [self.with_rank(x, max(ranks)) for x in inputs]
+        return self.node(_map_of(function(*arguments)), *inputs).outputs[0]
 
     def apply(self, name: str, *operands: Value | Array) -> Value:
         """One operation of the scalar table."""
@@ -94,22 +96,20 @@ class Builder(Scope):
         return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
     def view(self, x: Value, picks: Iterable[Pick]) -> Value:
-        op = View(tuple(Pick(int(p.source), *as_shape([p.size, p.start]), int(p.step)) for p in picks))  # type: ignore[call-arg, arg-type]
-        if op.picks == tuple(Pick(axis, size) for axis, size in enumerate(x.shape)):
-            return x
+        return self._viewed(x, *_view_of(x.shape, tuple(picks)))
+
+    def _viewed(self, x: Value, op: View | None, order: tuple[int, ...] | None) -> Value:
         array = constant_of(x)
-        if array is not None and sorted(op.picks) == [Pick(axis, size) for axis, size in enumerate(x.shape)]:
-            return self.constant(op.reference(array))  # numpy's transpose is free, and kernels need constant weights
-        return self.add(op, x)
+        if array is not None and order is not None:
+            return self.constant(array.transpose(order))  # numpy's transpose is free, and kernels need constant weights
+        return x if op is None else self.add(op, x)
 
     def transpose(self, x: Value, order: Iterable[int]) -> Value:
         axes = [axis_of(axis, x.rank) for axis in order]
         return self.view(x, [Pick(axis, x.shape[axis]) for axis in axes])
 
     def move_axis(self, x: Value, source: int, destination: int) -> Value:
-        order = list(range(x.rank))
-        order.insert(axis_of(destination, x.rank), order.pop(axis_of(source, x.rank)))
-        return self.transpose(x, order)
+        return self._viewed(x, *_axis_moved(x.shape, source, destination))
 
     def pick(self, x: Value, axis: int, start: Dim, size: Dim, step: int = 1) -> Value:
         """Exactly `size` elements of one axis, from `start` on."""
@@ -230,6 +230,27 @@ class Builder(Scope):
         axis = axis_of(axis, x.rank)
         op = Sort(axis, descending, *as_shape([x.shape[axis] if count is None else count]))
         return self.add(op, self.cast(x, arithmetic_type(x.dtype)))
+
+
+# Large models repeat a few shapes and expressions many times, so these are worth remembering.
+_map_of = lru_cache(maxsize=4096)(Map)
+
+
+@lru_cache(maxsize=4096)
+def _view_of(shape: Shape, picks: tuple[Pick, ...]) -> tuple[View | None, tuple[int, ...] | None]:
+    """The op, unless it changes nothing; and its order of axes, if it is a mere transpose."""
+    op = View(tuple(Pick(int(p.source), *as_shape([p.size, p.start]), int(p.step)) for p in picks))  # type: ignore[call-arg, arg-type]
+    whole = [Pick(axis, size) for axis, size in enumerate(shape)]
+    if list(op.picks) == whole:
+        return None, None
+    return op, op.order if sorted(op.picks, key=lambda pick: pick.source) == whole else None
+
+
+@lru_cache(maxsize=4096)
+def _axis_moved(shape: Shape, source: int, destination: int) -> tuple[View | None, tuple[int, ...] | None]:
+    order = list(range(len(shape)))
+    order.insert(axis_of(destination, len(shape)), order.pop(axis_of(source, len(shape))))
+    return _view_of(shape, tuple(Pick(axis, shape[axis]) for axis in order))
 
 
 def _accumulator(x: Value) -> DType:

@@ -15,6 +15,7 @@ Besides the names in `scalar_table.OPERATIONS`, an expression is one of
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -36,12 +37,13 @@ class Scalar:
     Operands of one operation must have one type; a plain number takes the type of the expression beside it.
     """
 
-    __slots__ = ("__weakref__", "detail", "dtype", "name", "operands")
+    __slots__ = ("__weakref__", "_arguments", "detail", "dtype", "name", "operands")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the operators here
     name: str
     dtype: DType
     operands: tuple[Scalar, ...]
     detail: Any
+    _arguments: frozenset[Scalar]
 
     def __new__(cls, name: str, dtype: DType, operands: tuple[Scalar, ...] = (), detail: Any = None) -> Scalar:
         key = name, dtype, operands, detail
@@ -49,6 +51,7 @@ class Scalar:
         if self is None:
             self = _INTERNED[key] = super().__new__(cls)
             self.name, self.dtype, self.operands, self.detail = key
+            self._arguments = frozenset().union(*[operand.arguments for operand in operands])
         return self
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
@@ -111,6 +114,10 @@ class Scalar:
         if not is_integer(self.dtype):
             raise ModelError(f"a table's index cannot be {self.dtype}")
         return Scalar("lookup", table.dtype, (self,), table.tobytes())
+
+    @property
+    def arguments(self) -> frozenset[Scalar]:
+        return frozenset([self]) if self.name == "argument" else self._arguments
 
     @property
     def table(self) -> Array:
@@ -196,6 +203,7 @@ Operand: TypeAlias = Scalar | int | float | np.generic
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
 
 
+@cache
 def argument(position: int, dtype: DType) -> Scalar:
     return Scalar("argument", dtype, (), position)
 
@@ -207,24 +215,33 @@ def literal(value: Any, dtype: Any) -> Scalar:
 
 
 def _typed(operand: Operand, dtype: DType) -> Scalar:
-    if isinstance(operand, Scalar):
-        return operand
+    return operand if isinstance(operand, Scalar) else _number(np.asarray(operand).item(), str(operand), dtype)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _number(operand: Any, spelling: str, dtype: DType) -> Scalar:
+    """The spelling tells -0.0 from 0."""
     if not is_float(dtype) and not (limits(dtype)[0] <= operand <= limits(dtype)[1] and operand == int(operand)):
         raise ModelError(f"{operand} is not a value of {dtype}")
     return literal(operand, dtype)
 
 
 def _alike(what: str, operands: Sequence[Operand]) -> tuple[Scalar, ...]:
-    dtypes = list(dict.fromkeys(operand.dtype for operand in operands if isinstance(operand, Scalar)))
-    if len(dtypes) != 1:
-        raise ModelError(f"{what} needs operands of one type, but has {' and '.join(map(str, dtypes)) or 'none'}")
-    return tuple(_typed(operand, dtypes[0]) for operand in operands)
+    dtypes = [operand.dtype for operand in operands if type(operand) is Scalar]
+    if not dtypes or dtypes.count(dtypes[0]) != len(dtypes):
+        found = " and ".join(map(str, dict.fromkeys(dtypes))) or "none"
+        raise ModelError(f"{what} needs operands of one type, but has {found}")
+    return tuple(operands if len(dtypes) == len(operands) else [_typed(x, dtypes[0]) for x in operands])  # type: ignore[arg-type]
 
 
 def apply(name: str, *operands: Operand) -> Scalar:
     """An operation of the table. A storage-only type is widened for it, and the result is narrowed again."""
-    operation, typed = OPERATIONS[name], _alike(name, operands)
-    dtype = typed[0].dtype
+    return _applied(name, _alike(name, operands))
+
+
+@lru_cache(maxsize=4096)
+def _applied(name: str, typed: tuple[Scalar, ...]) -> Scalar:
+    operation, dtype = OPERATIONS[name], typed[0].dtype
     if ("b" if dtype == BOOL else "f" if is_float(dtype) else "i") not in operation.accepts:
         raise ModelError(f"{name} is not defined on {dtype}")
     wide = arithmetic_type(dtype)

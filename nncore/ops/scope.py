@@ -40,13 +40,17 @@ class Scope:
         return self.graph
 
     def node(self, op: Op, *inputs: Value) -> Node:
-        return self.graph.add(op, [self._local(value) for value in inputs], self.origin, self.before)
+        graph = self.graph
+        for value in inputs:
+            if value.graph is not graph:
+                return graph.add(op, [self._local(value) for value in inputs], self.origin, self.before)
+        return graph.add(op, inputs, self.origin, self.before)
 
     def add(self, op: Op, *inputs: Value) -> Value:
         return self.node(op, *inputs).outputs[0]
 
     def constant(self, array: Any, dtype: Any = None) -> Value:
-        return self.add(Constant(np.asarray(array, dtype)))
+        return self.graph.add(Constant(np.asarray(array, dtype)), (), self.origin, self.before).outputs[0]
 
     def sizes(self, dims: Iterable[Dim], dtype: Any = I64) -> Value:
         """A vector of dimensions, symbolic or not."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,19 @@ from nncore.errors import Error, ModelError, Unsupported
 from nncore.frontend.onnx import inference
 from nncore.frontend.onnx.errors import Damaged, Undefined
 from nncore.frontend.onnx.model import Meaning, Model, domain_of, name_of, nested_nodes, opsets_of, version_of
-from nncore.frontend.onnx.registry import Deferred, Item, Operator, plain
+from nncore.frontend.onnx.registry import Item, Operator, plain
 from nncore.frontend.onnx.tensors import array_of, text
 from nncore.ir import Origin, Value
 from nncore.ops import Builder
 
 DEEPEST_NESTING = 48
+_PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda attribute: attribute.i,
+    AttributeProto.INTS: lambda attribute: attribute.ints[:],
+    AttributeProto.FLOAT: lambda attribute: attribute.f,
+    AttributeProto.STRING: lambda attribute: text(attribute.s),
+    AttributeProto.STRINGS: lambda attribute: list(map(text, attribute.strings)),
+}
 _MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 """What Python and numpy raise when a node's inputs or attributes are not what its operator is defined on."""
 
@@ -29,8 +36,8 @@ class Source:
 
     proto: NodeProto
     version: int
-    attributes: dict[str, Any]
     meaning: Meaning
+    attributes: dict[str, Any]
     names: Names
 
     @property
@@ -66,13 +73,13 @@ class Source:
 
     def call(self, operator: Operator, b: Builder, inputs: Sequence[Item], attributes: dict[str, Any]) -> Any:
         keeps = operator.keeps
-        operands = [x.value() if isinstance(x, Deferred) and not isinstance(x, keeps) else x for x in inputs]
+        operands = [x if type(x) is Value or isinstance(x, keeps) else plain(x) for x in inputs]
         if attributes and not attributes.keys() <= operator.parameters:
             attributes = self._understood(attributes, operator)
         if "node" in operator.parameters:
             attributes = attributes | {"node": self}
         results = operator.function(b, *operands, **attributes)
-        return results if isinstance(results, list | tuple) or results is NotImplemented else (results,)
+        return results if isinstance(results, (list, tuple)) or results is NotImplemented else (results,)
 
     def _understood(self, attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:
         """All but those that ONNX does not define for the operator, which have no meaning."""
@@ -129,6 +136,7 @@ class Names:
         """Goes before the nodes' names. None: they belong to the node whose standard body this is."""
         self.stored: dict[str, Any] = {}
         self.declared: dict[str, Any] = {}
+        self._meanings: dict[tuple[str, str, str], tuple[int, Meaning]] = {}
 
     def __getitem__(self, name: str) -> Item:
         names: Names | None = self
@@ -168,46 +176,52 @@ class Names:
 
     def attribute(self, attribute: AttributeProto) -> Any:
         kind = attribute.type
+        if kind in _PLAIN_ATTRIBUTES:
+            return _PLAIN_ATTRIBUTES[kind](attribute)
         if kind == AttributeProto.GRAPH:
             return Subgraph(attribute.g, self)
         try:
             value = helper.get_attribute_value(attribute)
         except ValueError:
             raise Damaged(f"the attribute {attribute.name!r} is damaged") from None
-        if kind in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
-            return array_of(value, self.model.external)
-        if kind == AttributeProto.STRINGS:
-            return list(map(text, value))
-        return text(value) if kind == AttributeProto.STRING else value
+        stored = kind in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
+        return array_of(value, self.model.external) if stored else value
 
     def _import_node(self, proto: NodeProto) -> None:
-        b, op_type, outputs = self.b, proto.op_type, proto.output
-        if self.prefix is not None:
-            b.origin = Origin(self.prefix + name_of(proto), op_type)
+        """This runs for every node, and each read of a protobuf field is a call, so none is read twice."""
+        b, items, prefix, op_type, outputs = self.b, self.items, self.prefix, proto.op_type, proto.output[:]
+        if prefix is not None:
+            b.origin = Origin(f"{prefix}{proto.name or (outputs[0] if outputs else '')}", op_type)
         try:
-            inputs = [self[name] if name else None for name in proto.input]
+            inputs = [items.get(name) or self[name] if name else None for name in proto.input[:]]
             while inputs and inputs[-1] is None:
                 inputs.pop()
             results = self._results(self._source(proto, op_type), inputs)
             if len(results) < len(outputs) and any(outputs[len(results) :]):
                 raise ModelError(f"it names {len(outputs)} outputs, but has {len(results)}")
             for name, result in zip(outputs, results, strict=False):
-                labelled = type(result) is Value and self.prefix is not None
-                self.items[name] = self._labelled(result, name) if labelled else result  # type: ignore[arg-type]
+                if type(result) is Value and prefix is not None:
+                    if name in self.declared:
+                        result = inference.merge_declared(b, result, name, self.declared[name], self.model)
+                    if result.name is None and result.producer is not None:
+                        result.name = f"{prefix}{name}"
+                items[name] = result
         except Error as error:
             error.within(str(b.origin))
             raise
 
     def _source(self, proto: NodeProto, op_type: str) -> Source:
         attributes = {}
-        for each in proto.attribute:
+        for each in proto.attribute[:]:
             if not each.ref_attr_name:
                 attributes[each.name] = self.attribute(each)
             elif each.ref_attr_name in self.arguments:
                 attributes[each.name] = self.arguments[each.ref_attr_name]
-        domain = domain_of(proto.domain)
-        version = version_of(domain, self.opsets)
-        return Source(proto, version, attributes, self.model.meaning(domain, op_type, proto.overload, version), self)
+        key = proto.domain, op_type, proto.overload
+        if key not in self._meanings:
+            version = version_of(domain_of(key[0]), self.opsets)
+            self._meanings[key] = version, self.model.meaning(domain_of(key[0]), op_type, key[2], version)
+        return Source(proto, *self._meanings[key], attributes, self)
 
     def _results(self, node: Source, inputs: Sequence[Item]) -> Sequence[Item]:
         try:
@@ -226,13 +240,6 @@ class Names:
         except _MISFITS as error:
             types = ", ".join(str(each.type) if isinstance(each, Value) else "none" for each in inputs)
             raise ModelError(f"its inputs ({types}) and attributes do not fit the operator: {error}") from error
-
-    def _labelled(self, value: Value, name: str) -> Value:
-        if name in self.declared:
-            value = inference.merge_declared(self.b, value, name, self.declared[name], self.model)
-        if value.name is None and value.producer is not None:
-            value.name = self.prefix + name if self.prefix else name
-        return value
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
@@ -27,9 +28,18 @@ LARGEST_DECIDING_INPUT = 64
 """A larger input is data: compiling the model for each of its values would help nobody."""
 
 
+@lru_cache(maxsize=1024)
+def _named_type(serialized: bytes) -> Type | None:
+    """None if an axis has neither a size nor a name. Files declare the same few types thousands of times."""
+    found = type_of(TypeProto.FromString(serialized), lambda _: "")
+    return None if "" in symbols(found.dims or ()) else found
+
+
 def declared_type(name: str, declared: TypeProto | None) -> Type | None:
+    if declared is None:
+        return None
     try:
-        return None if declared is None else type_of(declared, lambda axis: f"{name}_{axis}")
+        return _named_type(declared.SerializeToString()) or type_of(declared, lambda axis: f"{name}_{axis}")
     except Error:
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache
 
@@ -13,8 +14,9 @@ from nncore.errors import Unsupported
 from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.external import ExternalData
 from nncore.ir import Array, Dim, DType, Type, symbol
-from nncore.ir.types import is_float, is_integer
+from nncore.ir.types import bits, is_float, is_integer
 
+_EXTERNAL = TensorProto.EXTERNAL
 MOST_DENSE_ELEMENTS = 2**31
 """A few bytes of a file can describe a tensor of any size. Beyond this, no target could hold it."""
 
@@ -59,16 +61,17 @@ def text(string: str | bytes) -> str:
 def array_of(tensor: TensorProto | SparseTensorProto, external: ExternalData) -> Array:
     if isinstance(tensor, SparseTensorProto):
         return _dense(tensor, external)
-    dtype_of(tensor.data_type)
-    name = tensor.name
-    if min(tensor.dims, default=0) < 0:
-        raise Damaged(f"the tensor {name!r} has a negative size")
-    if tensor.data_location == TensorProto.EXTERNAL:
-        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=external.read(tensor))
+    dtype, shape, outside = dtype_of(tensor.data_type), tensor.dims[:], tensor.data_location == _EXTERNAL
+    if shape and min(shape) < 0:
+        raise Damaged(f"the tensor {tensor.name!r} has a negative size")
+    raw = external.read(tensor) if outside else tensor.raw_data
     try:
-        return numpy_helper.to_array(tensor)
+        if raw and bits(dtype) >= 8 and sys.byteorder == "little":
+            return np.frombuffer(raw, dtype).reshape(shape)
+        whole = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw) if outside else tensor
+        return numpy_helper.to_array(whole)
     except (ValueError, TypeError, OverflowError):
-        raise Damaged(f"the data of the tensor {name!r} does not fit its shape {list(tensor.dims)}") from None
+        raise Damaged(f"the data of the tensor {tensor.name!r} does not fit its shape {shape}") from None
 
 
 def _dense(sparse: SparseTensorProto, external: ExternalData) -> Array:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from nncore.errors import ModelError
 from nncore.frontend.onnx.arguments import choose
-from nncore.ir import Dim, Value
+from nncore.ir import Dim, Shape, Value
 from nncore.ops import Builder, Window
 
 
@@ -27,7 +28,20 @@ def windows_of(
     auto_pad: str = "NOTSET",
 ) -> list[Window]:
     rank = len(space)
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    listed = space, kernel_shape, strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    return list(_windows(auto_pad, *map(tuple, listed)))
+
+
+@lru_cache(maxsize=1024)
+def _windows(
+    auto_pad: str,
+    space: Shape,
+    kernel_shape: Shape,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+) -> list[Window]:
+    rank = len(space)
     if {len(kernel_shape), len(strides), len(dilations), len(pads) / 2} != {rank}:
         raise ModelError(f"the kernel, strides, dilations and pads do not all fit {rank} spatial axes")
     if min(*strides, *dilations, 1) < 1:

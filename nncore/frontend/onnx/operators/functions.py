@@ -5,18 +5,23 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from nncore.frontend.onnx.arguments import choose
-from nncore.frontend.onnx.operators.arithmetic import widened
 from nncore.frontend.onnx.registry import Function, operator
-from nncore.ir import Value
-from nncore.ir.types import F32, is_float
-from nncore.ops import Builder, Scalar, composites
-from nncore.ops.scalar import apply, select
+from nncore.ir import DType, Value
+from nncore.ir.types import F32, arithmetic_type, is_float
+from nncore.ops import Builder, Map, Scalar, composites
+from nncore.ops.scalar import apply, argument, select
 
 FUNCTIONS: dict[str, Callable[..., Scalar]] = {}
 """By operator. Recurrent layers name their activations from here too."""
+
+
+@lru_cache(maxsize=1024)
+def _map_of(expression: Callable[..., Scalar], dtype: DType, **attributes: Any) -> Map:
+    return Map(expression(argument(0, dtype).cast(arithmetic_type(dtype)), **attributes).cast(dtype))
 
 
 def function(name: str) -> Callable[[Function], Function]:
@@ -24,7 +29,7 @@ def function(name: str) -> Callable[[Function], Function]:
 
     def register(expression: Function) -> Function:
         def lower(b: Builder, x: Value, **attributes: Any) -> Value:
-            return widened(b, lambda x: expression(x, **attributes), x)
+            return b.add(_map_of(expression, x.dtype, **attributes), x)
 
         builder = inspect.Parameter("b", inspect.Parameter.POSITIONAL_ONLY)
         lower.__signature__ = inspect.Signature([builder, *inspect.signature(expression).parameters.values()])  # type: ignore[attr-defined]
