@@ -64,9 +64,10 @@ class Problems:
         groups, depth, columns = self.pick(1, 1, 1, 2, 3), self.pick(1, 2, 3, 4, 8, 13), self.pick(1, 3, 8, 16, 21, 40)
         return self._conv(windows, sizes, groups, depth, columns, constant=self.rng.random() < 0.85)
 
-    def conv_3x3(self):
-        windows = [Window(3, before=self.between(0, 2), after=self.between(0, 2)) for _ in range(2)]
-        sizes = [self.between(6, 26) for _ in range(2)]
+    def unit_stride_conv(self):
+        taps = self.pick((3, 3), (3, 3), (3, 3), (5, 5), (1, 3), (3, 1), (2, 4), (3,), (5,), (7,))
+        windows = [Window(size, before=self.between(0, 2), after=self.between(0, 2)) for size in taps]
+        sizes = [self.between(8, 26) if len(taps) > 1 else self.between(30, 200) for _ in taps]
         return self._conv(windows, sizes, 1, self.pick(16, 24, 32, 37, 64), self.pick(16, 24, 35, 64))
 
     def thin_conv(self):
@@ -98,7 +99,8 @@ class Problems:
         if self.rng.random() < 0.1:
             return total
         if total.dtype == F32:
-            total = b.apply("add", total, values(rng, F32, [channels]))
+            scale = np.full(channels, 1 / np.sqrt(w.type.size / channels) / (1 if is_float(w.dtype) else 80), F32)
+            total = b.map(lambda total, scale, bias: total * scale + bias, total, scale, values(rng, F32, [channels]))
             activation = self.pick(lambda x: x.max(0), lambda x: x.clamp(0, 6), lambda x: x, composites.gelu)
             return self._with_residual(b.map(activation, total))
         depth = w.type.size // channels
@@ -200,7 +202,7 @@ class Problems:
 
 
 KINDS = (
-    "conv conv_3x3 thin_conv pointwise depthwise matmul add map pool reduce normalize transpose".split()  # noqa: SIM905
+    "conv unit_stride_conv thin_conv pointwise depthwise matmul add map pool reduce normalize transpose".split()  # noqa: SIM905
 )
 
 

@@ -1,22 +1,24 @@
-"""3x3 convolutions by Winograd's minimal filtering: 16 products for a patch of 2x2 outputs, or 36 for 4x4.
+"""Convolutions of stride 1 on one or two axes by Winograd's method: for 3x3 taps, 36 products give 4x4 outputs.
 
-Each patch of inputs is transformed; each of its entries is multiplied, as a matrix product over the channels, by the
-same entry of the transformed weights; and the sums are transformed into the outputs. With integers the weights' transform is scaled
-to whole numbers, so all is exact, and gives a known multiple of each total, modulo 2**32.
+Each patch of inputs is transformed. Each of its entries is multiplied, as a matrix product over the channels, by the
+same entry of the transformed weights. The sums are then transformed into the outputs. With integers the weights'
+transform is scaled to whole numbers, so all is exact, and gives a known multiple of each total, modulo 2**32.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
-from nncore.codegen.vector.geometry import Axis, Geometry
+from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, strides_of
 from nncore.codegen.vector.index import Int, ceil_div, round_up, smaller
+from nncore.codegen.vector.interpolation import Interpolation
 from nncore.codegen.vector.lanes import INT32, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Factor, Product, products
@@ -24,74 +26,19 @@ from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.sweep import Block, Sweep
 from nncore.codegen.vector.tile import add_products, choose_tile, panel_loops, start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
+from nncore.ir import Array
 from nncore.ir.types import F32, F64, I16, I32, limits
 from nncore.target import Code, Context, Layer
 from nncore.target.words import Lane
 
+Scheme: TypeAlias = tuple[Interpolation, ...]
+Transform: TypeAlias = Callable[[Interpolation, Writer, Sequence[Vector]], list[Vector]]
+
 _WORTH = 0.9
 """Of the direct form's cost, at most."""
+_MOST_ENTRIES = 36
+"""Larger patches lose too much precision."""
 _CACHE_LINE = 64
-
-
-def _plus(writer: Writer, a: Vector, factor: float, b: Vector) -> Vector:
-    """`a + factor * b`. With integers, the factor's size is a power of two."""
-    if abs(factor) != 1 and a.type == "f32":
-        return writer.word("dot", a, b, writer.splat(factor, "f32"))
-    if abs(factor) != 1:
-        b = writer.word("shl", b, count_of(int(abs(factor)).bit_length() - 1))
-    return writer.word("add" if factor > 0 else "sub", a, b)
-
-
-class _Two:
-    """Two outputs from four inputs, by interpolation at 0, 1, -1 and infinity."""
-
-    outputs, side = 2, 4
-    weights = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-    scale = 4
-    """Makes whole numbers of the transformed weights."""
-    growth = 4
-    """Of the inputs, at most."""
-    overhead = 50, 90
-    """The cost of a patch's transforms for a vector of inputs, and of outputs, in dot products."""
-
-    def transform_inputs(self, writer: Writer, d: Sequence[Vector]) -> list[Vector]:
-        return [_plus(writer, d[i], sign, d[j]) for i, sign, j in ((0, -1, 2), (1, 1, 2), (2, -1, 1), (3, -1, 1))]
-
-    def transform_outputs(self, writer: Writer, m: Sequence[Vector]) -> list[Vector]:
-        return [_plus(writer, _plus(writer, m[1], sign, m[2]), 1, end) for sign, end in ((1, m[0]), (-1, m[3]))]
-
-
-class _Four(_Two):
-    """Four outputs from six inputs, by interpolation at 0, a, -a, b, -b and infinity."""
-
-    outputs, side, scale, growth, overhead = 4, 6, 576, 100, (190, 270)
-
-    def __init__(self, a: float, b: float) -> None:
-        self.a, self.b = a, b
-        points = 0, a, -a, b, -b
-        rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-        self.weights = np.array([*rows, [0, 0, b**-3]])
-
-    def transform_inputs(self, writer: Writer, d: Sequence[Vector]) -> list[Vector]:
-        plus, a, b = partial(_plus, writer), self.a, self.b
-        even_a, odd_a = plus(d[4], -b * b, d[2]), plus(d[3], -b * b, d[1])
-        even_b, odd_b = plus(d[4], -a * a, d[2]), plus(d[3], -a * a, d[1])
-        first, last = plus(even_b, -b * b, plus(d[2], -a * a, d[0])), plus(plus(d[5], -a * a, d[3]), -b * b, odd_b)
-        return [first, *(plus(even_a, p, odd_a) for p in (a, -a)), *(plus(even_b, p, odd_b) for p in (b, -b)), last]
-
-    def transform_outputs(self, writer: Writer, m: Sequence[Vector]) -> list[Vector]:
-        plus, a, b = partial(_plus, writer), self.a, self.b
-        even_a, odd_a, even_b, odd_b = (plus(m[i], sign, m[i + 1]) for i in (1, 3) for sign in (1, -1))
-        results = [plus(plus(even_a, 1, m[0]), 1, even_b)]
-        for power, (near, far) in enumerate([(odd_a, odd_b), (even_a, even_b), (odd_a, plus(odd_b, 1, m[5]))], 1):
-            scaled = near if a == 1 else writer.word("mul", near, writer.splat(a**power, "f32"))
-            results.append(plus(scaled, b**power, far))
-        return results
-
-
-_Scheme: TypeAlias = _Two
-_INTEGER_SCHEMES = _Two(), _Four(1, 2)
-_FLOAT_SCHEMES = _Two(), _Four(5 / 8, 3 / 2)  # points whose product is near 1 lose the least precision
 
 
 def generate(writer: Writer, layer: Layer, context: Context) -> Code:
@@ -99,17 +46,17 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("it takes more memory")
     problem = Problem.of(layer, context)
     axes = problem.geometry.axes
-    if [(axis.size, axis.stride, axis.dilation) for axis in axes] != [(3, 1, 1)] * 2 or problem.groups > 1:
-        raise Unfit("it is not a plain 3x3 convolution")
-    if problem.w.array is None or not np.isfinite(problem.matrix).all():
-        raise Unfit("the weights are not finite constants")
+    if len(axes) > 2 or problem.groups > 1 or any((axis.stride, axis.dilation) != (1, 1) for axis in axes):
+        raise Unfit("it has strides, dilation, groups or three axes")
+    if problem.geometry.taps == 1 or problem.w.array is None or not np.isfinite(problem.matrix).all():
+        raise Unfit("it has one tap, or its weights are not finite constants")
     direct = next(products(writer, problem.x, problem.w, problem.accumulator, small_weights=False), None)
+    steps = ceil_div(problem.depth, direct.depth) * ceil_div(problem.columns, writer.lanes) if direct else 0
+    schemes = itertools.product(*(Interpolation.choices(axis.size, problem.accumulator != F32) for axis in axes))
+    costs = {scheme: _cost(writer, problem, scheme) for scheme in schemes if _entries(scheme) <= _MOST_ENTRIES}
     reason = "it would not be faster"
-    for scheme in sorted(
-        _FLOAT_SCHEMES if problem.accumulator == F32 else _INTEGER_SCHEMES,
-        key=lambda scheme: _cost(writer, problem, scheme),
-    ):
-        if direct and _cost(writer, problem, scheme) < _WORTH * _products(writer, problem) * 9 / direct.depth:
+    for scheme in sorted(costs, key=costs.__getitem__):
+        if costs[scheme] < _WORTH * steps * problem.geometry.pixels:
             try:
                 return _Winograd(Writer(writer.isa), layer, context, problem, scheme).write()
             except Unfit as error:
@@ -117,25 +64,29 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
     raise Unfit(reason)
 
 
-def _products(writer: Writer, problem: Problem) -> int:
-    return problem.geometry.pixels * problem.channels * ceil_div(problem.columns, writer.lanes)
+def _entries(scheme: Scheme) -> int:
+    return math.prod(axis.size for axis in scheme)
 
 
-def _cost(writer: Writer, problem: Problem, scheme: _Scheme) -> float:
-    """In dot products, for one image."""
-    members = 1 if problem.accumulator == F32 else 2
-    rows, columns = (ceil_div(size, scheme.outputs) for size in problem.geometry.positions)
+def _cost(writer: Writer, problem: Problem, scheme: Scheme) -> float:
+    """In dot products, for one image. The transforms' costs are fitted to timings."""
+    members, entries = 1 if problem.accumulator == F32 else 2, _entries(scheme)
+    patches = math.prod(
+        ceil_div(size, axis.outputs) for size, axis in zip(problem.geometry.positions, scheme, strict=True)
+    )
     inputs, outputs = ceil_div(problem.channels, writer.lanes * members), ceil_div(problem.columns, writer.lanes)
-    weight_vectors = scheme.side**2 * ceil_div(problem.channels, members) * outputs
+    weight_vectors = entries * ceil_div(problem.channels, members) * outputs
     cached = weight_vectors * 4 * writer.lanes <= writer.isa.caches[1] // 2
-    transforms = inputs * scheme.overhead[0] + outputs * scheme.overhead[1]
-    return rows * columns * (weight_vectors + transforms) + weight_vectors * (1 if cached else 8)
+    effort = entries * (2 + sum(axis.size for axis in scheme) / 2)
+    return patches * (weight_vectors + effort * (inputs + 1.3 * outputs)) + weight_vectors * (1 if cached else 8)
 
 
 class _Winograd:
-    def __init__(self, writer: Writer, layer: Layer, context: Context, problem: Problem, scheme: _Scheme) -> None:
+    def __init__(self, writer: Writer, layer: Layer, context: Context, problem: Problem, scheme: Scheme) -> None:
         self.writer, self.layer, self.context, self.problem, self.scheme = writer, layer, context, problem, scheme
-        self.entries, self.floats = scheme.side**2, problem.accumulator == F32
+        self.entries, self.floats = _entries(scheme), problem.accumulator == F32
+        self.scale = 1 if self.floats else math.prod(axis.scale for axis in scheme)
+        self.outputs = [axis.outputs for axis in scheme]
         self.epilogue = Epilogue.of(writer, layer, context, problem.outputs)
         self.starts = self.epilogue.take_bias()
         weights = self._transformed_weights()
@@ -143,8 +94,8 @@ class _Winograd:
         self.carrier = "f32" if self.floats else self._choose_carrier()
         source = problem.geometry
         axes = [
-            Axis(axis.length, scheme.side, scheme.outputs, 1, axis.before, ceil_div(axis.positions, scheme.outputs))
-            for axis in source.axes
+            Axis(axis.length, way.size, way.outputs, 1, axis.before, ceil_div(axis.positions, way.outputs))
+            for axis, way in zip(source.axes, scheme, strict=True)
         ]
         self.patches = Geometry(source.images, tuple(axes), source.channels)
         self.sweep = Sweep(writer, problem, Staging(self.patches, self.product.x.dtype, -problem.x.zero, 0))
@@ -166,16 +117,15 @@ class _Winograd:
         """The patches that are transformed at a time."""
         self._plan_epilogue()
 
-    def _transformed_weights(self) -> np.ndarray:
-        matrix = self.scheme.weights
-        taps = self.problem.matrix.reshape(self.problem.columns, 9, -1)
-        scaled = np.kron(matrix, matrix) @ taps.astype(F64)
-        return scaled.astype(F32) if self.floats else np.rint(scaled * self.scheme.scale).astype(np.int64)
+    def _transformed_weights(self) -> Array:
+        matrix = (reduce(np.kron, [axis.weights for axis in self.scheme]) * self.scale).astype(F64)
+        taps = self.problem.matrix.reshape(self.problem.columns, self.problem.geometry.taps, -1)
+        return (matrix @ taps.astype(F64)).astype(F32 if self.floats else np.int64)
 
-    def _choose_product(self, weights: np.ndarray) -> Product:
+    def _choose_product(self, weights: Array) -> Product:
         x, w = Factor(F32, 0, None), Factor(F32, 0, None, weights)
         if not self.floats:
-            size = max(map(abs, self.problem.x.centred_span)) * self.scheme.growth
+            size = max(map(abs, self.problem.x.centred_span)) * math.prod(axis.growth for axis in self.scheme)
             if max(size, np.abs(weights).max()) > limits(I16)[1]:
                 raise Unfit("the transformed values need more than 16 bits")
             x, w = Factor(I16, 0, (-size, size)), Factor(I16, 0, limits(I16), weights)
@@ -194,7 +144,7 @@ class _Winograd:
         if self.floats:
             self.epilogue.plan()
             return
-        span, room = self.problem.sum_span(self.starts), 2**31 // (self.scheme.scale & -self.scheme.scale)
+        span, room = self.problem.sum_span(self.starts), 2**31 // (self.scale & -self.scale)
         if not within(self.problem.sum_span(0 * self.starts), (-room, room - 1)) or not within(span, INT32):
             raise Unfit("a multiple of the totals may not fit 32 bits")
         if not self.epilogue.fit(*self.problem.sum_bounds(self.starts)):
@@ -217,33 +167,29 @@ class _Winograd:
                     with writer.loop("n", 0, count) as patch:
                         self._finish(block.image, first + patch, sums + patch * self.sum_size, column, columns)
         leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
-        patch = f"{self.scheme.outputs}x{self.scheme.outputs} outputs"
+        patch = "x".join(map(str, self.outputs)) + " outputs"
         return writer.code(lead=leads, splits=bool(shared), variant=f"{self.tile}, {patch}{self.epilogue.note}")
 
-    def _transform(
-        self,
-        transform: Callable[[Writer, Sequence[Vector]], list[Vector]],
-        source: Pointer,
-        strides: Sequence[int],
-        lane: str,
-    ) -> Iterator[tuple[int, int, Vector]]:
-        """Down the columns of a patch, and then along each row. Yields the results with their places."""
-        writer, side, source = self.writer, range(self.scheme.side), self.writer.pointer("from", source)
-        columns = [
-            transform(writer, [writer.load(source + i * strides[0] + j * strides[1], lane) for i in side]) for j in side
-        ]
-        for i, row in enumerate(zip(*columns, strict=True)):
-            for j, value in enumerate(transform(writer, row)):
-                yield i, j, value
+    def _transform(self, transform: Transform, source: Pointer, strides: Sequence[int], lane: str) -> Iterator[Vector]:
+        """Down the columns of a patch, if it has two axes, and then along each row."""
+        writer, source, (*down, along) = self.writer, self.writer.pointer("from", source), self.scheme
+
+        def column(top: Pointer) -> list[Vector]:
+            values = [writer.load(top + i * strides[0], lane) for i in range(_entries(tuple(down)))]
+            return transform(down[0], writer, values) if down else values
+
+        for row in zip(*(column(source + j * strides[-1]) for j in range(along.size)), strict=True):
+            yield from transform(along, writer, row)
 
     def _transform_inputs(self, block: Block, first: Int, count: Int, inputs: Pointer) -> None:
-        writer, side, strides = self.writer, self.scheme.side, self.sweep.strides
+        writer = self.writer
         with writer.loop("n", 0, count) as patch:
             x = self.sweep.window(block.x, first + patch)
             with writer.loop("c", 0, self.entry_size, self.step) as channel:
                 target = writer.pointer("to", inputs + patch * self.patch_size + channel, writable=True)
-                for i, j, value in self._transform(self.scheme.transform_inputs, x + channel, strides, self.carrier):
-                    writer.word("store", target + (i * side + j) * self.entry_size, value)
+                values = self._transform(Interpolation.transform_inputs, x + channel, self.sweep.strides, self.carrier)
+                for entry, value in enumerate(values):
+                    writer.word("store", target + entry * self.entry_size, value)
         if self.patches.pixels % self.tile.rows:  # the last tile's spare rows must not be slow, subnormal floats
             spare = (self.tile.rows - 1 - (count - 1) % self.tile.rows) * (self.patch_size * inputs.dtype.itemsize)
             writer.line(f"memset({inputs + count * self.patch_size}, 0, (size_t)({spare}));")
@@ -264,27 +210,30 @@ class _Winograd:
                 writer.store(target + i * self.sum_size, row)
 
     def _finish(self, image: Int, patch: Int, sums: Pointer, column: Int, count: int) -> None:
-        writer, scheme, lane, size = self.writer, self.scheme, self.product.lane, self.scheme.outputs
-        totals = writer.array(sums.dtype, size * size * self.width)
+        writer, lane, geometry = self.writer, self.product.lane, self.problem.geometry
+        totals = writer.array(sums.dtype, math.prod(self.outputs) * self.width)
         bias = writer.constant("bias", np.pad(self.starts, (0, writer.lanes - 1))) + column
+        strides = strides_of([axis.size for axis in self.scheme], self.width)
         with writer.loop("c", 0, count, writer.lanes) as channel:
-            start, strides = writer.load(bias + channel, lane), (scheme.side * self.width, self.width)
-            for i, j, value in self._transform(scheme.transform_outputs, sums + channel, strides, lane):
-                total = writer.word("add", self._unscaled(value), start)
-                writer.word("store", totals + (i * size + j) * self.width + channel, total)
-        (height, width), across = self.problem.geometry.positions, self.patches.positions[1]
-        top, left = writer.integer("top", patch // across * size), writer.integer("left", patch % across * size)
-        with writer.loop("y", 0, smaller(size, height - top) if height % size else size) as y:
-            row = (image * height + top + y) * width + left
-            present = smaller(size, width - left) if width % size else size
-            self.epilogue.finish_rows(totals + y * size * self.width, self.width, row, present, column, count)
+            start = writer.load(bias + channel, lane)
+            for n, value in enumerate(self._transform(Interpolation.transform_outputs, sums + channel, strides, lane)):
+                writer.word(
+                    "store", totals + n * self.width + channel, writer.word("add", self._unscaled(value), start)
+                )
+        row, extents = image * geometry.pixels, []
+        places = coordinates(patch, self.patches.positions), strides_of(geometry.positions, 1)
+        for at, stride, size, length in zip(*places, self.outputs, geometry.positions, strict=True):
+            corner = writer.integer("corner", at * size)
+            row += corner * stride
+            extents.append(writer.integer("present", smaller(size, length - corner)) if length % size else size)
+        with writer.loop("y", 0, extents[0] if len(extents) > 1 else 1) as y:
+            line = totals + y * (self.outputs[-1] * self.width)
+            self.epilogue.finish_rows(line, self.width, row + y * geometry.positions[-1], extents[-1], column, count)
 
     def _unscaled(self, total: Vector) -> Vector:
         """An odd factor has an inverse modulo 2**32, and the rest is a shift."""
-        if self.floats:
-            return total
-        writer, twos = self.writer, (self.scheme.scale & -self.scheme.scale).bit_length() - 1
-        if self.scheme.scale >> twos > 1:
-            inverse = np.uint32(pow(self.scheme.scale >> twos, -1, 2**32)).view(I32)
+        writer, twos = self.writer, (self.scale & -self.scale).bit_length() - 1
+        if self.scale >> twos > 1:
+            inverse = np.uint32(pow(self.scale >> twos, -1, 2**32)).view(I32)
             total = writer.word("mul", total, writer.splat(inverse, "i32"))
-        return writer.word("shr", total, count_of(twos))
+        return writer.word("shr", total, count_of(twos)) if twos else total
