@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from nncore.codegen.c_text import block, c_type
 from nncore.codegen.registers import register_kernels
 from nncore.codegen.registers.assembler import Assembler, Burst, Condition, Operand, Operation, Saturate, Shifted
+from nncore.codegen.registers.problem import Product
+from nncore.codegen.registers.problem import describe as describe_product
+from nncore.codegen.scalar_c import ScalarPrinter
 from nncore.codegen.summed import SummingAssembler, summing_kernels
+from nncore.codegen.vector.affine import fit as fit_plane
 from nncore.errors import Failure, ToolError, Unsupported
 from nncore.ir import DType, Graph, Node, Type, Value
-from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Scalar, Window
+from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Rounding, Scalar, Window
 from nncore.runtime.host import runs_here
 from nncore.runtime.runners.qemu import Qemu
 from nncore.runtime.runners.unicorn import Block, Profile, Unicorn
@@ -21,12 +26,16 @@ from nncore.target import (
     Cost,
     Declined,
     Helper,
+    Hierarchy,
     Kernel,
     Layer,
+    Memory,
     Platform,
     Runner,
     Signature,
     Target,
+    TilePlan,
+    TileProblem,
     Toolchain,
     TypeChecker,
 )
