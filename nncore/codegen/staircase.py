@@ -42,7 +42,7 @@ def factors(rule: Requantization) -> Array:
     return np.ldexp(rule.multiplier.astype(F64), -rule.shift.astype(np.int32))
 
 
-def is_short(rule: Requantization) -> bool:
+def _is_short(rule: Requantization) -> bool:
     """Whether its steps are listed. A longer staircase is only matched by the line that defines it."""
     return rule.high - rule.low <= _MOST_STEPS
 
@@ -50,21 +50,23 @@ def is_short(rule: Requantization) -> bool:
 class Staircase:
     """`rule` for totals, bias included, between `least` and `most`. Methods take the indices of some channels.
 
-    If all channels scale alike, one pair of bounds may stand for them all. Totals, the bounds too, count from
-    `origin`, which must be 0 unless the staircase is short.
+    If all channels scale alike, one pair of bounds may stand for them all. In a `centred` channel of a short staircase,
+    totals count from `origin`, the middle of their range, if no step is far from there.
     """
 
-    def __init__(self, rule: Requantization, least: Array, most: Array, origin: Array | None = None) -> None:
-        self.rule, self.least, self.most = rule, least, most
-        self.origin = np.zeros_like(least) if origin is None else origin
+    def __init__(self, rule: Requantization, least: Array, most: Array, centred: Array | bool = False) -> None:
+        self.rule, self.origin = rule, np.zeros_like(least)
         every = np.arange(len(least))
         factor = factors(rule)[every]
         ends = self.levels(np.stack([least, most], 1), every)
         self.factor = np.where(ends[:, 0] == ends[:, 1], 0, factor)
         """The ideal slope; 0 where the result never changes."""
-        self.is_short = is_short(rule)
+        self.is_short = _is_short(rule)
+        middle = (least + most) // 2
+        self.origin = np.where(centred & (np.abs(middle * self.factor) < _MOST_STEPS) & self.is_short, middle, 0)
+        self.least, self.most = least, most = least - self.origin, most - self.origin
         held = [rule.low, rule.high] if self.is_short else ends[self.factor == 0, 0].tolist()
-        self.level_bits = max(map(abs, [rule.zero, *held])).bit_length()
+        self.level_bits = max(map(abs, [rule.zero, *held])).bit_length() + bool(self.origin.any())
         """Offsets need this many bits more than `bits`."""
         if self.is_short:
             self.steps = self._find_steps(factor)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nncore.codegen.registers.assembler import Assembler, Machine, Register, Shifted
 from nncore.codegen.registers.problem import headroom
-from nncore.codegen.staircase import MOST_BITS, Staircase, factors, is_short
+from nncore.codegen.staircase import MOST_BITS, Staircase, factors
 from nncore.ir import Array, DType
 from nncore.ir.types import I32, I64
 from nncore.ops.requantize import Requantization
@@ -181,11 +181,11 @@ def fit(rule: Requantization, bounds: tuple[Array, Array], machine: Machine, gai
     if rule.dtype.itemsize > 2 or reach.max() >= 2**31 or not np.all((factor >= 0) & (factor * reach < 2**31 - 2**17)):
         return None
     # A channel that hardly matters often has a tiny scale and a huge bias, which must not cost the others their gain.
-    origin = np.where((reach >> 31 - gain > 0) & is_short(rule), (least + most) // 2, 0)
+    centred = reach >> 31 - gain > 0
     varying = [each for each in (rule.multiplier, rule.shift, rule.scale) if each is not None]
-    if not origin.any() and all(np.all(each == each[0]) for each in varying):
-        least, most, origin = least.min(keepdims=True), most.max(keepdims=True), origin[:1]
-    stairs = Staircase(rule, least - origin, most - origin, origin)
+    if not centred.any() and all(np.all(each == each[0]) for each in varying):
+        least, most, centred = least.min(keepdims=True), most.max(keepdims=True), centred[:1]
+    stairs = Staircase(rule, least, most, centred)
     gain = min(gain, headroom(stairs.least, stairs.most))
     if machine.has_high_multiply:
         ways = (_fit_high(stairs, gain, split, own) for split in (False, True) for own in (False, True))
