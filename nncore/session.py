@@ -17,6 +17,7 @@ import numpy as np
 
 from nncore import hooks
 from nncore.errors import RunError, UsageError
+from nncore.ir.types import dtype_named
 from nncore.options import QuantizeOptions
 from nncore.runtime import host
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
@@ -56,7 +57,7 @@ class _Variant:
         self.real_shapes = [position for position, _ in record["shapes"]]
         hidden = [(offset, "int32", [len(record["outputs"][position][2])]) for position, offset in record["shapes"]]
         inputs, outputs = (
-            [(offset, np.empty(shape, dtype)) for offset, dtype, shape in ports]
+            [(offset, np.empty(shape, dtype_named(dtype))) for offset, dtype, shape in ports]
             for ports in (record["inputs"], [*record["outputs"], *hidden])
         )
         self.outputs = [model for _, model in outputs]
@@ -95,7 +96,7 @@ class Session(Loop):
         self.target: str = signature["target"]
         self.inputs, self.outputs = (
             [
-                Tensor(name, np.dtype(dtype), None if dims is None else tuple(dims))
+                Tensor(name, dtype_named(dtype), None if dims is None else tuple(dims))
                 for name, dtype, dims in signature[side]
             ]
             for side in ("inputs", "outputs")

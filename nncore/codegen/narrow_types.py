@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from nncore.ir import DType
-from nncore.ir.types import F16, F32, F64, I8, U8, U16, U32, arithmetic_type, bits, is_float, limits
+from nncore.ir.types import F16, F32, F64, I8, U8, U16, U32, arithmetic_type, bits, is_float, limits, number_info
 from nncore.ops import Scalar
 from nncore.ops.scalar import literal, select, tabulate
 
@@ -42,7 +41,7 @@ def narrow(x: Scalar, dtype: DType) -> Scalar:
 
 def _round_float(x: Scalar, dtype: DType) -> Scalar:
     """Rounds half to even. What overflow and NaN become is read off `ml_dtypes`."""
-    wide, small = np.finfo(x.dtype), ml_dtypes.finfo(dtype)
+    wide, small = np.finfo(x.dtype), number_info(dtype)
     word_type, code_type = np.dtype(f"u{x.dtype.itemsize}"), np.dtype(f"u{dtype.itemsize}")
 
     def code(value: float) -> int:

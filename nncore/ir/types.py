@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from nncore.errors import Unsupported
@@ -22,7 +22,19 @@ BOOL: DType = np.dtype("bool")
 I8, I16, I32, I64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
-I4: DType = np.dtype(ml_dtypes.int4)
+
+
+def dtype_named(spelling: Any) -> DType:
+    """As `np.dtype`, with the names of `ml_dtypes` too. That is slow to import, so only they import it."""
+    if isinstance(spelling, str) and spelling not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401
+    return np.dtype(spelling)
+
+
+def number_info(dtype: DType) -> Any:
+    """The `finfo` or `iinfo` of any type."""
+    library = importlib.import_module("ml_dtypes" if dtype.isbuiltin == 2 else "numpy")
+    return (library.finfo if is_float(dtype) else library.iinfo)(dtype)
 
 
 @cache
@@ -39,14 +51,14 @@ def is_integer(dtype: DType) -> bool:
 def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and greatest value of a type; for floats, the finite ones."""
     if is_float(dtype):
-        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
-    return (0, 1) if dtype == BOOL else (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max))
+        return float(number_info(dtype).min), float(number_info(dtype).max)
+    return (0, 1) if dtype == BOOL else (int(number_info(dtype).min), int(number_info(dtype).max))
 
 
 @cache
 def bits(dtype: DType) -> int:
     """The bits that carry a value. In memory, a sub-byte value still takes a byte."""
-    return 1 if dtype == BOOL else int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+    return 1 if dtype == BOOL else int(number_info(dtype).bits)
 
 
 @cache
@@ -68,7 +80,7 @@ class Type(NamedTuple):
     @staticmethod
     def of(dtype: Any, shape: Iterable[Dim] | None) -> Type:
         """Accepts any spelling of a dtype, and numpy integers as sizes."""
-        return Type(np.dtype(dtype), None if shape is None else as_shape(shape))
+        return Type(dtype_named(dtype), None if shape is None else as_shape(shape))
 
     @property
     def shape(self) -> Shape:

@@ -13,7 +13,7 @@ from nncore.integer.linear import without_clamps
 from nncore.integer.pending import Pending, as_operand
 from nncore.integer.selection import data_slots
 from nncore.ir import Array, Graph, Node, Value
-from nncore.ir.types import F32, I4, I8, I32
+from nncore.ir.types import F32, I8, I32, dtype_named
 from nncore.ops import Builder, Conv, Map, ReadState, Variable, WriteState, constant_of
 from nncore.quantize.calibration import Calibration
 from nncore.quantize.layers import clamped, operands_of, weights_of
@@ -123,7 +123,7 @@ class Marking:
             biases = b.constant(bias * gain, F32)
         else:
             rounded = self._calibration.rounded(node, 8 * x_grid.dtype.itemsize)
-            dtype, scale = I8 if self._calibration.weight_bits == 8 else I4, (rounded.scale * gain).astype(F32)
+            dtype, scale = dtype_named(f"int{self._calibration.weight_bits}"), (rounded.scale * gain).astype(F32)
             w = b.add(
                 Dequantize(Grid.of(dtype, scale.reshape(by_channel))), b.constant(rounded.steps.astype(I8), dtype)
             )

@@ -114,7 +114,8 @@ def _arena_map(report: Report) -> str:
         colour = f'class="buffer" style="fill: hsl({(210 + 47 * number) % 360} 55% 55%)"'
         boxes.append(_box(first, width, low / size, (low + buffer["size"]) / size, first, tip, colour))
     least = f"No placement in this order of steps needs under {report.arena_lower_bound:,} bytes."
-    about = f"<p>Each box is a buffer: its address runs up, and its lifetime across. {least}</p>"
+    overlap = "Two overlap where a layer writes over input that it has finished with."
+    about = f"<p>Each box is a buffer: its address runs up, and its lifetime across. {overlap} {least}</p>"
     return f"<h2>Arena over time</h2>{about}{_chart('arena', steps, size, 190, boxes)}"
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy the names of the narrow types)
 import numpy as np
 
 from nncore.errors import UsageError

@@ -12,12 +12,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from nncore.golden import Golden
 from nncore.ir import Array, DType, Graph, Node
-from nncore.ir.types import F64, is_float
+from nncore.ir.types import F64, is_float, number_info
 from nncore.ops import Conv, Cumulate, Map, MatMul, Pool, Reduce, Scalar, Scatter
 from nncore.ops.scalar_table import TRANSCENDENTAL
 
@@ -74,7 +73,7 @@ def difference(got: Array, want: Array, tolerance: Tolerance) -> Difference:
 
 
 def _allowed(sizes: Array, dtype: DType, tolerance: Tolerance) -> Array:
-    info, scale = ml_dtypes.finfo(dtype), _precision(dtype)
+    info, scale = number_info(dtype), _precision(dtype)
     of_value = max(tolerance.of_value * scale, min(2 * float(info.eps), 0.125))
     least = float(info.smallest_subnormal if dtype.itemsize < 4 else info.smallest_normal)
     return of_value * sizes + tolerance.of_largest * scale * sizes.max() + least * (dtype.itemsize > 1)

@@ -93,6 +93,6 @@ def test_targets(nn):
 def test_quick_commands_import_little(words, heavy):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "nncore", *words], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout
-    assert not {heavy, "unicorn", "capstone", "rich"} & {
+    assert not {heavy, "ml_dtypes", "unicorn", "capstone", "rich"} & {
         line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
     }

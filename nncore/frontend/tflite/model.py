@@ -15,7 +15,7 @@ from nncore.frontend.tflite.flatbuffer import Table, damaged
 from nncore.frontend.tflite.storage import decode
 from nncore.ir import Array, DType
 from nncore.ir.dims import LARGEST
-from nncore.ir.types import is_integer
+from nncore.ir.types import dtype_named, is_integer
 
 MOST_AXES = 32
 _NOT_NUMBERS = ("string", "resource", "variant", "complex", "ggml", "mx")
@@ -45,7 +45,7 @@ class TensorRecord:
             raise Unsupported(
                 f"the tensor {self.name!r} holds {self.type_name} data; export the model with plain numeric tensors"
             )
-        return np.dtype(self.type_name)
+        return dtype_named(self.type_name)
 
     @property
     def is_quantized(self) -> bool:
@@ -160,7 +160,7 @@ class _Reader:
         raw = item(self.buffers, table.buffer, "buffer") if table.buffer else np.empty(0, np.uint8)
         data = None
         if (raw.size or table.sparsity or 0 in declared) and not type_name.startswith(_NOT_NUMBERS):
-            data = decode(raw, np.dtype(type_name), declared, table.sparsity, name)
+            data = decode(raw, dtype_named(type_name), declared, table.sparsity, name)
         return TensorRecord(
             name,
             type_name,

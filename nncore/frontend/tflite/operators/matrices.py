@@ -6,7 +6,7 @@ from nncore.errors import Unsupported
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
 from nncore.ir import Value
-from nncore.ir.types import I4, I8, I16, I32
+from nncore.ir.types import I8, I16, I32
 
 
 @operator(
@@ -22,7 +22,7 @@ def fully_connected(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None
     weights = Weights.of(b, x, w, 0)
     wide = sums_in_64_bits(x, bias, options.bias_type)
     has_kernel = (x.dtype in (I8, I16) and w.dtype == I8) or (
-        x.dtype == I8 and w.dtype == I4 and len(w.record.scales) == 1
+        x.dtype == I8 and w.dtype.name == "int4" and len(w.record.scales) == 1
     )
     unrounded = not node.follows_micro(has_kernel, node.output.dtype == x.dtype)
     result = Product(x, weights, bias, node.output, options.activation, unrounded, wide).dense(b)
