@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncore.integer.marks import Grid
-from nncore.integer.tables import interpolated
+from nncore.integer.tables import KNOTS, interpolated, log2
 from nncore.ir import Value
 from nncore.ir.types import I32, I64, bits
 from nncore.ops import Builder, Rounding, Scalar
 from nncore.ops.scalar import apply
-
-_KNOTS = np.arange(257) / 256
 
 
 class Fine(NamedTuple):
@@ -58,14 +56,8 @@ def log_softmax(b: Builder, x: Value, grid: Grid, axis: int) -> Fine:
     unit = float(grid.scale) / 2**shift
     mantissa, exponent = math.frexp(math.log(2) / 2**22 / unit)
 
-    def logarithm(total: Scalar) -> Scalar:
-        zeros = apply("clz", total)
-        fraction = ((total << (zeros - 1)) >> 14) - 2**16
-        knots = np.rint(np.log2(1 + _KNOTS) * 2**22).astype(I32)
-        log2 = ((31 - precision - zeros) << 22) + (interpolated(fraction, knots, 8) >> 8)
-        return log2.rescale(int(mantissa * 2**31), min(31 - exponent, 62), Rounding.HALF_UP)
-
-    offset = b.map(logarithm, total)
+    scaling = int(mantissa * 2**31), min(31 - exponent, 62), Rounding.HALF_UP
+    offset = b.map(lambda total: (log2(total) - (precision << 22)).rescale(*scaling), total)
     result = b.map(lambda x, peak, offset: ((x.cast(I32) - peak.cast(I32)) << shift) - offset, x, peak, offset)
     return Fine(result, unit, span / unit + 1)
 
@@ -96,7 +88,7 @@ def _normalize(b: Builder, x: Value, grid: Grid, axes: tuple[int, ...], epsilon:
     def inverse_root(spread: Scalar) -> Scalar:
         """Of `spread / 4**half_length`, which lies in [1/4, 1)."""
         fraction = ((spread << (62 - 2 * half_length(spread))) >> 44).cast(I32)
-        knots = np.rint(2.0**19 / np.sqrt(np.maximum(_KNOTS, 0.25))).astype(I32)
+        knots = np.rint(2.0**19 / np.sqrt(np.maximum(KNOTS, 0.25))).astype(I32)
         return interpolated(fraction, knots, 10) >> (30 - inverse_bits)
 
     inverse = b.map(inverse_root, spread)

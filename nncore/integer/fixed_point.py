@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nncore.integer import tables
 from nncore.integer.linear import Sum, as_sum, is_whole
 from nncore.integer.pending import Pending, as_operand
 from nncore.ir import Array, DType, Value
@@ -22,6 +23,8 @@ from nncore.ops.scalar import apply, select
 _ROOM = 2.0**30
 """The magnitude up to which an int32 may grow, leaving a bit for rounding and zero points."""
 _FACTOR = 2.0**15
+STEEP = "sqrt", "log"
+"""Too steep near 0 for a table with even steps, so their operand is normalised first."""
 NEGLIGIBLE = 1 / 64
 """The part of an output step by which a bias may move when it is rounded to the accumulator's scale."""
 
@@ -42,7 +45,7 @@ class FixedPoint:
         """`expression / unit` as the nearest int32."""
         steps = self._sum(expression) * (1 / unit.astype(F64))
         largest = self._magnitude(steps).max()
-        if not steps.terms or not np.isfinite(largest):
+        if not steps.terms or not largest < 2.0**52:
             raise NeedsFloat
         wide, single = I32 if largest < _ROOM else I64, steps.single
         if single and self._bound(single[0]) > 2**9 and is_whole(single[2], self._slack(single[1])):
@@ -71,12 +74,18 @@ class FixedPoint:
     def _read_curved(self, part: Scalar) -> Sum:
         if part.name == "select":
             (first, second), unit = self._aligned(*map(self._sum, part.operands[1:]))
-            return self._term(select(self._condition(part.operands[0]), first, second), _ROOM, unit)
+            return self._term(select(self.condition(part.operands[0]), first, second), _ROOM, unit)
         if part.name == "cast" and part.operands[0].dtype == BOOL:
-            return self._term(self._condition(part.operands[0]).cast(I32), 1, 1.0)
-        if not is_float(part.dtype) or part.name not in ("min", "max", "abs", "mul", "div"):
+            return self._term(self.condition(part.operands[0]).cast(I32), 1, 1.0)
+        if not is_float(part.dtype) or part.name not in ("min", "max", "abs", "mul", "div", *STEEP):
             raise NeedsFloat
         sums = [self._sum(operand) for operand in part.operands]
+        if part.name in STEEP:
+            unit = self._unit(self._magnitude(sums[0]))
+            steps = self._added(sums[0] * (1 / unit), I32)
+            if part.name == "sqrt":
+                return self._term(tables.root(steps.max(0)), 2.0**29 * 1.01, np.sqrt(unit) / 2**14)
+            return self._term(tables.log2(steps.max(1)), 2.0**27, math.log(2) / 2**22) + Sum({}, np.log(unit))
         if part.name == "mul":
             (first, first_unit), (second, second_unit) = (self._fitted(each, _FACTOR) for each in sums)
             return self._term(first * second, self._bound(first) * self._bound(second), first_unit * second_unit)
@@ -87,11 +96,12 @@ class FixedPoint:
         operands, unit = self._aligned(*sums)
         return self._term(apply(part.name, *operands), max(map(self._bound, operands)), unit)
 
-    def _condition(self, part: Scalar) -> Scalar:
+    def condition(self, part: Scalar) -> Scalar:
+        """A bool expression of floats, on the integers."""
         if part.name == "argument":
             return part
         if part.name in ("and", "or", "xor", "not"):
-            return apply(part.name, *map(self._condition, part.operands))
+            return apply(part.name, *map(self.condition, part.operands))
         if part.name not in ("lt", "le", "eq") or not is_float(part.operands[0].dtype):
             raise NeedsFloat
         return apply(part.name, *self._aligned(*map(self._sum, part.operands))[0])
@@ -99,8 +109,6 @@ class FixedPoint:
     def _aligned(self, *sums: Sum) -> tuple[list[Scalar], Array]:
         """The sums as int32 in one positive unit: the first one's own, if that loses nothing."""
         magnitude = np.asarray(np.maximum.reduce(np.broadcast_arrays(*map(self._magnitude, sums))))
-        if not np.isfinite(magnitude).all():
-            raise NeedsFloat
         unit, single = self._unit(magnitude), next((each.single for each in sums if each.terms), None)
         if single and np.all(np.abs(single[1]) >= unit):
             own = np.abs(single[1])
@@ -162,4 +170,6 @@ class FixedPoint:
 
     @staticmethod
     def _unit(magnitude: Array) -> Array:
+        if not np.isfinite(magnitude).all():
+            raise NeedsFloat
         return np.asarray(np.maximum(magnitude.max(), 1e-30) / _ROOM)

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from nncore.integer import products
 from nncore.integer.composites import COMPOSITES, LONGEST_ROW
+from nncore.integer.fixed_point import FixedPoint, NeedsFloat
 from nncore.integer.marks import Dequantize, Grid, Quantize
 from nncore.integer.pending import Pending, composed
 from nncore.integer.requantization import quantized, requantize
 from nncore.integer.selection import data_slots, on_integers
 from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.dims import product
-from nncore.ir.types import F32, I32, I64, bits, is_float, limits
+from nncore.ir.types import BOOL, F32, I32, I64, bits, is_float, limits
 from nncore.ops import (
     Builder,
     ByOp,
@@ -219,6 +221,12 @@ def _map(self: _Lowering, node: Node) -> Pending | Value | None:
         if None in sources.values():
             return None
         moved = composed(node.op.expression, [sources.get(x, constants[x]) for x in node.inputs], result.shape)  # type: ignore[misc]
+    if result in self.ends_quantized and result.dtype == BOOL:
+        return moved
+    if self.fixed_point and result.dtype == BOOL:
+        with suppress(NeedsFloat):
+            fixed = FixedPoint(moved, self.bound)
+            return moved.computed(self.b, fixed.condition(moved.expression), fixed.operands)
     shared = result.use_count > 1 and result not in self.ends_quantized
     if result.dtype != F32 or shared or len(moved.values) > _MOST_TENSORS:
         return moved.computed(self.b)

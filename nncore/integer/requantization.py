@@ -41,20 +41,19 @@ def requantize(b: Builder, pending: Pending, grid: Grid, bound: Callable[[Value]
         zero, (low, high) = int(grid.zero), grid.quantize([least, most]).tolist()
         linear = as_sum(rest, operands)
         single = linear.single if all(term.name == "argument" for term in linear.terms) else None
-        if fixed_point and lone is not None and bits(lone.dtype) == 16 and single is None:
-            steps = pending.expression / float(grid.scale) + zero
-            return pending.computed(b, tables.of_halfword(argument(0, lone.dtype), lambda x: _at(steps, x), dtype))
         if fixed_point:
             with suppress(NeedsFloat):
                 fixed = FixedPoint(pending, bound)
-                return pending.computed(
-                    b, finish(fixed.rounded(rest, grid.scale), zero, dtype, low, high), fixed.operands
-                )
+                whole = fixed.rounded(rest, grid.scale)
+                return pending.computed(b, finish(whole, zero, dtype, low, high), fixed.operands)
+        if fixed_point and lone is not None and is_integer(lone.dtype) and bits(lone.dtype) == 16:
+            steps = pending.expression / float(grid.scale) + zero
+            return pending.computed(b, tables.of_halfword(argument(0, lone.dtype), lambda x: _at(steps, x), dtype))
         if single and single[0].dtype == I32:
             total, coefficient, bias = single
             scale = (coefficient / grid.scale).astype(F32)
             fits = bound(operands[total.detail]) + np.abs(bias).max() < 2**31  # type: ignore[arg-type]
-            if fits and is_whole(bias * 1.0, NEGLIGIBLE / np.maximum(np.abs(scale), 1e-30)):
+            if fits and is_whole(bias, NEGLIGIBLE / np.maximum(np.abs(scale), 1e-30)):
                 total = total + as_operand(np.rint(bias).astype(I32), operands) if bias.any() else total
                 result = scale_float(total, as_operand(scale, operands), zero, dtype, low=low, high=high)
                 return pending.computed(b, result, operands)

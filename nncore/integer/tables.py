@@ -9,8 +9,9 @@ import numpy as np
 from nncore.ir import Array, DType
 from nncore.ir.types import I16, I32, arithmetic_type, bits, limits
 from nncore.ops import Scalar
-from nncore.ops.scalar import tabulate
+from nncore.ops.scalar import apply, tabulate
 
+KNOTS = np.arange(257) / 256
 _MOST_SEGMENT_BITS = 11
 
 
@@ -32,6 +33,18 @@ def interpolated(x: Scalar, knots: Array, shift: int) -> Scalar:
     index = x >> shift
     start = index.lookup(knots).cast(I32)
     return (start << shift) + ((index + 1).lookup(knots).cast(I32) - start) * (x & (2**shift - 1))
+
+
+def log2(x: Scalar) -> Scalar:
+    """`2**22 * log2(x)` for a positive int32."""
+    zeros, knots = apply("clz", x), np.rint(np.log2(1 + KNOTS) * 2**22).astype(I32)
+    return ((31 - zeros) << 22) + (interpolated(((x << (zeros - 1)) >> 14) - 2**16, knots, 8) >> 8)
+
+
+def root(x: Scalar) -> Scalar:
+    """`2**14 * sqrt(x)` for an int32 that is not negative."""
+    pairs, knots = (apply("clz", x) - 1) >> 1, np.rint(np.sqrt(2 * KNOTS) * 2**19).astype(I32)
+    return interpolated((x << (2 * pairs)) >> 13, knots, 10) >> pairs
 
 
 def of_halfword(x: Scalar, steps: Callable[[Array], Array], dtype: DType) -> Scalar:

@@ -12,17 +12,16 @@ from nncore.errors import Unsupported, UsageError
 from nncore.integer import Grid
 from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.types import F32, F64
-from nncore.ops import Conv, Map, MatMul, Repeat, constant_of
+from nncore.ops import Conv, constant_of
 from nncore.quantize.equalization import site_gains
 from nncore.quantize.grids import Method, choose_grid, covering
-from nncore.quantize.layers import accumulates, in_layers, is_composite, is_curve, weights_of
+from nncore.quantize.layers import in_layers, is_composite, is_curve, weights_of
 from nncore.quantize.observation import Moments, Spread, probed
 from nncore.quantize.sites import Site, all_nodes, find_sites
 from nncore.quantize.weights import channel_scales, round_weights
+from nncore.quantize.widths import usual_bits
 
 Run = Callable[..., Sequence[Array]]
-_SMALL = 2**10
-"""Elements. A tensor this small costs next to nothing at 16 bits."""
 
 
 class Rounded(NamedTuple):
@@ -36,6 +35,7 @@ class Rounded(NamedTuple):
 class Calibration:
     def __init__(self, graph: Graph, method: Method, weight_bits: int) -> None:
         self.graph, self.method, self.weight_bits = in_layers(graph), method, weight_bits
+        self.usual_bits: Callable[[int], dict[Site, int]] = lambda bits: usual_bits(graph, self.sites, bits)
         self.site_of = find_sites(self.graph)
         self.sites = [site for site in dict.fromkeys(self.site_of.values()) if site.values]
         if not any(site.readers for site in self.sites):
@@ -63,22 +63,6 @@ class Calibration:
                 place = f"{value.producer.origin}" if value.producer and value.producer.origin else repr(value.name)
                 raise UsageError(f"on the calibration data, {place} gives NaN or infinity, which no integer can hold")
 
-    def usual_bits(self, bits: int) -> dict[Site, int]:
-        """Among 8-bit tensors, those that no product reads get 16 bits where that costs next to nothing."""
-        sizes = {site: max(value.type.size for value in site.values) for site in self.sites}
-        small = max(max(sizes.values()) // 16, _SMALL)  # type: ignore[operator]
-
-        def is_fine(site: Site) -> bool:
-            readers = [node for node, _ in site.readers]
-            if site.is_port or any(isinstance(node.op, Conv | MatMul) for node in readers):
-                return False
-            in_loop = any(isinstance(user.op, Repeat) for value in site.values for user, _ in value.uses)
-            if sizes[site] <= small or (site.is_nested and not in_loop) or any(is_composite(n.op) for n in readers):
-                return True
-            return len(readers) == len(site.values) == 1 and _is_fused(site.values[0], readers[0])
-
-        return {site: 16 if is_fine(site) else bits for site in self.sites}
-
     def _gains(self, site: Site, bits: int | None) -> dict[Value, Array]:
         return site_gains(site, self.spreads) if bits == 8 else {}
 
@@ -95,7 +79,9 @@ class Calibration:
         if leaves and all(is_composite(value.op) and value.op.name == "softmax" for value in site.sources) and samples:
             return covering(0, max(1, high), bits)
         method = "minmax" if leaves or any(array.any() for array in site.constants) else self.method
-        return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads))
+        seen = sum(self.spreads[value].seen * self.spreads[value].channels for value in site.sources)
+        kept = 0 if site.is_port else sum(rows.size for rows in samples) / max(seen, 1)
+        return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads), kept)
 
     def _rounded(self, node: Node, bits: int) -> Rounded:
         """For a product whose input has `bits`."""
@@ -125,14 +111,6 @@ class Calibration:
         return Rounded(
             steps if isinstance(node.op, Conv) else np.moveaxis(steps, 0, -1), scale.ravel(), correction.ravel()
         )
-
-
-def _is_fused(value: Value, reader: Node) -> bool:
-    """Whether the value passes from one plain map to the next, and so never reaches memory."""
-    writer = value.producer
-    if writer is None or not isinstance(writer.op, Map) or not isinstance(reader.op, Map) or is_curve(reader):
-        return False
-    return not any(accumulates(x.producer) for x in writer.inputs) and reader.output.shape == value.shape
 
 
 def _only_reader(site: Site, spreads: dict[Value, Spread]) -> Callable[[Array], Any] | None:

@@ -46,14 +46,21 @@ def site_gains(site: Site, spreads: Mapping[Value, Spread]) -> dict[Value, Array
         elif weights_of(node) is not None:
             if gain.size != gain.shape[-1]:
                 return {}
-        elif not isinstance(node.op, Map) or is_curve(node) or node.output.dtype != F32:
+        elif not _takes_gains(node) or sum(size > 1 for size in gain.shape) > 1:
             return {}
     return gains
 
 
+def _takes_gains(node: Node) -> bool:
+    """A table cannot, and a constant that varies along another axis would grow by a factor of the channels."""
+    if not isinstance(node.op, Map) or is_curve(node) or node.output.dtype != F32:
+        return False
+    return all(array.size == (array.shape or (1,))[-1] for array in map(constant_of, node.inputs) if array is not None)
+
+
 def _own(value: Value, spread: Spread, low: float, high: float) -> Array:
     ones, node = np.ones((1,) * max(value.rank, 1)), value.producer
-    if node is None or not isinstance(node.op, Map) or is_curve(node) or spread.channels == 1:
+    if node is None or not _takes_gains(node) or spread.channels == 1:
         return ones
     _, least, most = without_clamps(node.op.expression)
     if not least <= 0 <= most:

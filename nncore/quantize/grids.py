@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
@@ -18,6 +19,7 @@ _HEADROOM = 2.0
 """At 16 bits, a bit is better spent on values that calibration did not see."""
 _CLIPPING_WEIGHT = 8.0
 """Clipping errors all point one way and hit the strongest features, so they harm more than rounding of equal power."""
+_TAIL = 16
 _FRACTIONS = np.concatenate([np.geomspace(1, 0.25, 24, endpoint=False), np.geomspace(0.25, 2.0**-14, 25)])
 
 
@@ -39,8 +41,12 @@ def choose_grid(
     bits: int,
     method: Method,
     reader: Callable[[Array], Array] | None,
+    kept: float,
 ) -> Grid:
-    """`reader` is the one function that reads the tensor, if there is one: only its errors count then."""
+    """`reader` is the one function that reads the tensor, if there is one: only its errors count then.
+
+    `kept` is the share of all values seen that the samples hold.
+    """
     values = np.concatenate([np.zeros(1), *(rows.ravel() for rows in samples)]).astype(F64)
     if method == "percentile":
         low, high = np.percentile(values, [100 - _PERCENTILE, _PERCENTILE]).tolist()
@@ -51,15 +57,16 @@ def choose_grid(
         return covering(low, high, bits)
     if bits == 8 and (exact := _lattice(values, low, high)):
         return exact
-    error = _plain_error(values) if reader is None else _error_after(reader, samples)
+    error = _plain_error(values, low, high, kept) if reader is None else _error_after(reader, samples)
     if bits == 16:
         return min((covering(low * part, high * part, bits) for part in _FRACTIONS[::4]), key=error)
     best_low, best_high = low, high
+    parts = _FRACTIONS if reader else np.append(_FRACTIONS[:32], np.geomspace(1, 2, 13)[1:])
     for _ in range(2 if low and high else 1):
         if low:
-            best_low = min(low * _FRACTIONS, key=lambda end: error(covering(end, best_high, bits)))
+            best_low = min(low * parts, key=lambda end: error(covering(end, best_high, bits)))
         if high:
-            best_high = min(high * _FRACTIONS, key=lambda end: error(covering(best_low, end, bits)))
+            best_high = min(high * parts, key=lambda end: error(covering(best_low, end, bits)))
     return covering(best_low, best_high, bits)
 
 
@@ -68,14 +75,26 @@ def _ends(grid: Grid) -> Array:
     return grid.dequantize(np.array([limits.min, limits.max]))
 
 
-def _plain_error(values: Array) -> Callable[[Grid], float]:
-    """Rounding is taken as noise on every value but 0, which is exact."""
+def _plain_error(values: Array, least: float, most: float, kept: float) -> Callable[[Grid], float]:
+    """Rounding is taken as noise on every value but 0, which is exact.
+
+    As much data again would hold about one value beyond each extreme. Tails are taken to fall off exponentially, as
+    the last few values seen do.
+    """
     ordered = np.sort(values[values != 0])
+    tails = [side[-_TAIL:] for side in (-ordered[ordered < 0][::-1], ordered[ordered > 0])]
+    decays = [float((tail - tail[0]).mean()) if len(tail) else 0.0 for tail in tails]
+
+    def unseen(margin: float, decay: float) -> float:
+        if margin < 0:
+            return margin**2 - 2 * margin * decay + 2 * decay**2
+        return 2 * decay**2 * math.exp(-margin / decay) if decay else 0.0
 
     def error(grid: Grid) -> float:
         low, high = _ends(grid)
         first, last = np.searchsorted(ordered, [low, high])
         clipped = np.square(ordered[:first] - low).sum() + np.square(ordered[last:] - high).sum()
+        clipped += kept * (unseen(least - low, decays[0]) + unseen(high - most, decays[1]))
         return float(len(ordered) * grid.scale.astype(F64) ** 2 / 12 + _CLIPPING_WEIGHT * clipped)
 
     return error

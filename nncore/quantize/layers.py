@@ -15,6 +15,7 @@ import numpy as np
 
 from nncore import passes
 from nncore.integer.composites import COMPOSITES
+from nncore.integer.fixed_point import STEEP
 from nncore.integer.linear import as_sum, constant_parts, without_clamps
 from nncore.integer.marks import collapsed
 from nncore.integer.pending import Pending, as_operand
@@ -24,10 +25,15 @@ from nncore.ir.types import F32, is_float
 from nncore.ops import Builder, Call, Concat, Conv, Map, MatMul, Pool, Reduce, Reshape, Scalar, View, constant_of
 from nncore.ops.scalar import argument
 
-_STRAIGHT = frozenset(
-    ["argument", "literal", "add", "sub", "neg", "mul", "div", "min", "max", "abs", "select", "cast"]
-    + ["lt", "le", "eq", "and", "or", "xor", "not"]
-)
+_STRAIGHT = {*STEEP, "add", "sub", "neg", "mul", "div", "min", "max", "abs", "select", "cast"} | {
+    "lt",
+    "le",
+    "eq",
+    "and",
+    "or",
+    "xor",
+    "not",
+}
 _MASKED = 1e4
 """Takes the place of the infinities that mask a softmax's input, which no grid could hold."""
 
@@ -67,7 +73,7 @@ def ending_map(value: Value) -> Node | None:
 
 
 def in_layers(graph: Graph) -> Graph:
-    return _recut(passes.optimize(_without_calls(graph)))
+    return _recut(_without_calls(passes.optimize(_without_calls(graph))))
 
 
 def _without_calls(graph: Graph) -> Graph:
@@ -221,7 +227,7 @@ def _cuts(expression: Scalar, operands: Sequence[Any]) -> set[Scalar]:
 
 
 def _curves(expression: Scalar, operands: Sequence[Any]) -> dict[Scalar, Scalar]:
-    """Each part that is a function of one other part, and is not piecewise linear; with that other part."""
+    """Each part that is a function of one other part, and is best a table; with that other part."""
     sources: dict[Scalar, Scalar] = {}
     curves: dict[Scalar, Scalar] = {}
     constants = constant_parts(expression, operands)
@@ -234,7 +240,7 @@ def _curves(expression: Scalar, operands: Sequence[Any]) -> dict[Scalar, Scalar]
             sources[part] = part
             continue
         sources[part] = found.pop()
-        nonlinear = (part.name == "mul" and len(inner) == 2) or (part.name == "div" and part.operands[1] in inner)
+        nonlinear = (part.name == "mul" and len(set(inner)) == 2) or (part.name == "div" and part.operands[1] in inner)
         if is_float(sources[part].dtype) and (
             part.name not in _STRAIGHT or nonlinear or any(x in curves for x in inner)
         ):

@@ -277,6 +277,15 @@ def hardswish_with_leftovers(b: Builder, x: Value, *, node: Source, **attributes
     return replace(node, attributes={}).lower(b, x)
 
 
+@overload("Softmax", on=Value)
+def softmax_in_dialect(b: Builder, x: Value, *, node: Source, axis: int | None = None) -> Any:
+    """A file that no ONNX runtime could run follows Deeploy, whose Softmax takes the last axis in every opset."""
+    own = {"RMSNorm", *_INTEGER_OPERATORS}
+    if axis is not None or node.version >= 13 or not any(each.op_type in own for each in node.model.proto.graph.node):
+        return NotImplemented
+    return composites.softmax(b, x, -1)
+
+
 def _in_every_domain(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
     return lambda function: functools.reduce(lambda f, domain: operator(name, domain=domain)(f), _DOMAINS, function)
 

@@ -124,9 +124,6 @@ def _run(
         kept = [b.map(select, active[0], after, before) for after, before in zip(new, old, strict=True)]
         return [*kept, b.map(lambda active, output: select(active, output, 0), active[0], new[0])]
 
-    if trips == 1:
-        *finals, output = body(b, *states, *(b.squeeze(each, 0) for each in scanned))
-        return [*finals, b.unsqueeze(output, 0)]
     *finals, outputs = b.repeat(body, trips, states, [b.flip(each, 0) if flipped else each for each in scanned])
     return [*finals, b.flip(outputs, 0) if flipped else outputs]
 

@@ -1,0 +1,179 @@
+"""The quantiser from end to end. The golden model runs every graph, so that no C is compiled."""
+
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from support.onnx_models import parse, runtime
+from support.quantized_models import MODELS, convolutional, recurrent, samples, transformer, weights
+from support.sanitized import run_graph
+
+from nncore.errors import Failure, Unsupported, UsageError
+from nncore.frontend import load
+from nncore.golden import Golden
+from nncore.ir import Interface, Port
+from nncore.ops import Builder, Conv, MatMul, ReadState, Variable, WriteState, constant_of
+from nncore.options import QuantizeOptions
+from nncore.quantize import equalization, quantize_graph
+from nncore.quantize.quality import measure
+from nncore.quantize.sites import all_nodes
+
+
+def quantized(graph, data, quantize="int8", **options):
+    options = QuantizeOptions(quantize=quantize, calibration=data, **options)
+    return quantize_graph(graph, options, lambda graph: Golden(graph).run)
+
+
+@cache
+def example(make, quantize="int8", **options):
+    model, data = make()
+    return model, data, quantized(load(model), data, quantize, **options)
+
+
+def snr(result):
+    return min(output["snr"] for output in result.facts["outputs"])
+
+
+def products(graph):
+    return [node for node in all_nodes(graph) if isinstance(node.op, Conv | MatMul)]
+
+
+def name_of(make):
+    return make.__name__
+
+
+@pytest.mark.parametrize(("quantize", "least"), [("int8", 26), ("int16", 36)])
+@pytest.mark.parametrize("make", MODELS, ids=name_of)
+def test_a_model_stays_close_to_float_without_any(make, quantize, least):
+    model, data, result = example(make, quantize)
+    assert result.facts["float_layers"] == []
+    assert result.facts["held_out"] and result.facts["calibration_samples"] + result.facts["measured_samples"] == len(
+        data
+    )
+    run = Golden(result.graph()).run
+    assert measure([runtime(model, x) for x in data[:8]], map(run, data[:8]), None).snr[0] > least
+
+
+@pytest.mark.parametrize(("quantize", "options"), [("int8", {}), ("int16", {"weights": "int4"})], ids=["8x8", "16x4"])
+@pytest.mark.parametrize("make", MODELS, ids=name_of)
+def test_the_qdq_file_is_standard_and_reads_back_to_the_same_kernels(make, quantize, options):
+    _, data, result = example(make, quantize, **options)
+    model = onnx.load_from_string(result.to_onnx())
+    onnx.checker.check_model(model, full_check=True)
+    direct, back = result.graph(), load(model)
+    assert [(node.op, node.input_types) for node in products(back)] == [
+        (node.op, node.input_types) for node in products(direct)
+    ]
+    ours = [Golden(direct).run(x) for x in data[:4]]
+    np.testing.assert_array_equal([Golden(back).run(x) for x in data[:4]], ours)
+    assert measure(ours, (runtime(model, x) for x in data[:4]), None).snr[0] > 38
+
+
+@pytest.mark.parametrize("make", [transformer, recurrent], ids=name_of)
+def test_the_integer_graph_compiles_exactly(make):
+    _, data, result = example(make)
+    graph, sample = result.graph(integer_ports=True), result.stored_inputs([data[0]])
+    np.testing.assert_array_equal(run_graph(graph, [sample])[0], Golden(graph).run(*sample))
+
+
+def test_ports_say_their_grid():
+    _, data, result = example(convolutional)
+    graph = result.graph(integer_ports=True)
+    (stored,), (port,) = Golden(graph).run(*result.stored_inputs([data[0]])), graph.interface.outputs
+    assert graph.inputs[0].dtype == stored.dtype == np.int8
+    np.testing.assert_allclose(
+        (stored.astype(int) - port.zero_point) * port.scale, Golden(result.graph()).run(data[0])[0], 1e-6
+    )
+
+
+def test_int4_weights():
+    _, _, result = example(convolutional, weights="int4")
+    assert {constant_of(node.inputs[1]).dtype.name for node in products(result.graph())} == {"int4"}
+    assert snr(result) > 18
+
+
+@pytest.mark.parametrize("ranges", ["minmax", "percentile"])
+def test_other_range_methods(ranges):
+    assert 26 < snr(example(convolutional, ranges=ranges)[2]) != snr(example(convolutional)[2])
+
+
+def test_equalisation_rescues_weak_channels(monkeypatch):
+    text = "g (float[1, 4, 64] x) => (float[1, 8, 64] y) { a = Conv(x, w1) b = Relu(a) y = Conv<group = 8>(b, w2) }"
+    strength = np.geomspace(1, 0.01, 8, dtype=np.float32)[:, None, None]
+    graph, data = load(parse(text, w1=weights(w=(8, 4, 1))["w"] * strength, w2=1 / strength)), samples(1, 4, 64)
+    with_gains = snr(quantized(graph, data))
+    monkeypatch.setattr(equalization, "_STRENGTH", 0)
+    assert with_gains > snr(quantized(graph, data)) + 10
+
+
+def test_pixels_lose_nothing():
+    graph = load(parse("g (float[1, 300] x) => (float[1, 2] y) { y = MatMul(x, w) }", **weights(w=(300, 2))))
+    pixels = np.random.default_rng(0).integers(20, 200, (10, 1, 300)) / 255
+    port = quantized(graph, pixels).graph(integer_ports=True).interface.inputs[0]
+    assert (port.scale, port.zero_point) == (pytest.approx(1 / 255), -128)
+
+
+def spiky():
+    """Only the middle tensor is hard: it holds a small signal on top of a large one, which the next layer takes off."""
+    text = """g (float[1, 16] x) => (float[1, 16] y) {
+        [first] a = MatMul(x, w1)
+        [spiky] b = MatMul(a, wide)
+        [third] c = MatMul(b, narrow)
+        [last] y = MatMul(c, w2)
+    }"""
+    arrays, eye = weights(w1=(16, 16), w2=(16, 16), large=(16, 16)), np.eye(16, dtype=np.float32)
+    large = arrays.pop("large") * 30
+    return parse(text, wide=np.hstack([large + eye, large]), narrow=np.vstack([eye, -eye]), **arrays), samples(1, 16)
+
+
+def test_a_floor_raises_only_the_layers_that_need_it():
+    assert snr(example(spiky)[2]) < 12
+    result = example(spiky, min_snr=25.0)[2]
+    assert snr(result) >= 25
+    assert {each["name"] for each in result.facts["raised"]} <= {"first", "spiky"}
+
+
+def test_a_floor_that_is_met_raises_nothing_and_one_that_cannot_be_is_a_failure():
+    assert example(convolutional, min_snr=10.0)[2].facts["raised"] == []
+    with pytest.raises(Failure, match="only the float model"):
+        example(spiky, min_snr=199.0)
+
+
+def test_labels_give_accuracy_and_a_floor_for_it():
+    model, data = spiky()[0], samples(1, 16, count=200)
+    labelled = {"x": data, "labels": [runtime(model, x)[0].argmax() for x in data]}
+    plain, floored = (quantized(load(model), labelled, max_accuracy_loss=loss).facts for loss in (None, 5))
+    assert plain["float_accuracy"] == 100 and plain["accuracy"] < 90 and floored["accuracy"] >= 95
+    with pytest.raises(UsageError, match="needs labels"):
+        quantized(load(model), data, max_accuracy_loss=1)
+
+
+def test_layers_show_where_the_error_comes_in():
+    result = example(spiky)[2]
+    layers = {layer["name"]: layer["snr"] for layer in result.layers(result.probes)}
+    assert list(layers) == ["first", "spiky", "third", "last"]
+    assert layers["spiky"] > 28 and layers["third"] < 12
+
+
+def test_state_is_kept_in_integers():
+    b, total = Builder(), Variable("total", np.zeros((1, 4), np.float32))
+    new = b.map(lambda old, x: old * 0.5 + x, b.add(ReadState(total)), b.input("x", np.float32, (1, 4)))
+    b.node(WriteState(total), new)
+    graph = b.finish(new)
+    graph.interface = Interface((Port("x"),), (Port("y"),))
+    result = quantized(graph, samples(1, 4, count=100))
+    assert snr(result) > 25 and result.facts["float_layers"] == []
+    with pytest.raises(Unsupported, match="state that outlives a run"):
+        result.to_onnx()
+
+
+def test_a_model_without_floats_is_refused():
+    with pytest.raises(Unsupported, match="nothing to quantise"):
+        quantized(load(parse("g (int32[2] x) => (int32[2] y) { y = Neg(x) }")), np.int32([1, 2]))
+
+
+def test_a_tensor_that_overflows_is_named():
+    graph = load(parse("g (float[2] x) => (float[2] y) { [root] y = Sqrt(x) }"))
+    with pytest.raises(UsageError, match=r"node 'root' \(Sqrt\) gives NaN"):
+        quantized(graph, np.float32([1, -2]))
