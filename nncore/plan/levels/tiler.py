@@ -19,6 +19,8 @@ MOST_TILES = 20_000
 _CYCLES_PER_TILE = 250
 _CYCLES_PER_RESULT = 10
 _CYCLES_TO_START = 15
+_CYCLES_PER_INPUT_BYTE = 2
+"""Kernels rearrange their first operand, and so do it again for each tile of channels."""
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 4096)
 _FINELY_CUT_AXES = 3
 
@@ -63,7 +65,7 @@ class _Model:
 
     def estimate(self, order: tuple[int, ...], double: bool) -> tuple[Array, Array]:
         problem, cores = self.problem, self.problem.hierarchy.cores
-        nbytes, moving, exposed = np.zeros((3, *self.count.shape))
+        nbytes, moving, exposed, rearranging = np.zeros((4, *self.count.shape))
         for stream, shares, unbroken in zip(problem.streams, self.shares, self.unbroken, strict=True):
             cuts = sum((share < 1).astype(int) for share in shares)
             staged = ~(stream.reachable & (cuts <= 1) & functools.reduce(operator.and_, unbroken))
@@ -78,12 +80,16 @@ class _Model:
             once = staged * (size / stream.home.bandwidth + starts * (stream.home.setup + _CYCLES_TO_START))
             nbytes += staged * (size + 4) * np.where(double & (loads > 1), 2, 1)
             moving, exposed = moving + once * loads, exposed + once
+            if stream.slot == 0:
+                rearranging += size * _CYCLES_PER_INPUT_BYTE / cores
         first = next(
             (shares for stream, shares in zip(problem.streams, self.shares, strict=True) if stream.slot == 0), [1]
         )
         nbytes += problem.scratch * first[-1]
         blocks = _product([-(-options // grain) for options, grain in zip(self.options, self.grain, strict=True)])
-        computing = self.count * (-(-blocks // cores) * math.prod(self.grain) * self._per_result + _CYCLES_PER_TILE)
+        computing = self.count * (
+            -(-blocks // cores) * math.prod(self.grain) * self._per_result + rearranging + _CYCLES_PER_TILE
+        )
         return exposed + np.maximum(computing, moving - exposed) if double else computing + moving, nbytes
 
     @functools.cached_property

@@ -1,0 +1,49 @@
+"""PULP: a cluster of CORE-V cores that compute from a shared scratchpad, which DMA fills."""
+
+from importlib import resources
+
+import numpy as np
+
+from nncore import api
+from nncore_target_pulp import dense, vocabulary
+from nncore_target_pulp.simulator.runner import ClusterSimulator
+
+_EXTENSIONS = ("xcvalu", "xcvmac", "xcvmem", "xcvsimd")
+_PORT = '-DNNCORE_PORT="ports/simulator.h"'
+_I8, _U8, _I32 = map(np.dtype, ("int8", "uint8", "int32"))
+
+PULP_CLUSTER = api.Target(
+    "pulp-cluster",
+    "8 RV32IMFC cores with the CORE-V extensions, over L1, L2 and L3",
+    isa=vocabulary.ISA,
+    kernels=(dense.KERNEL,),
+    checkers=(api.TypeChecker((api.Conv, api.MatMul), tuple(api.Signature((x, _I8), _I32) for x in (_I8, _U8))),),
+    toolchain=api.Toolchain(
+        "riscv32-corev-elf-gcc",
+        flags=("_".join(["-march=rv32imfc", *_EXTENSIONS]), "-mabi=ilp32f", _PORT),
+        zig=("-target", "riscv32-freestanding-eabihf", "+".join(["-mcpu=generic_rv32+m+f+c", *_EXTENSIONS]), _PORT),
+        clang=("--target=riscv32-unknown-elf",),
+        runner=ClusterSimulator(),
+    ),
+    preamble=vocabulary.PREAMBLE,
+    hierarchy=api.Hierarchy(
+        (
+            api.Memory("l1", 64 * 1024, bandwidth=8, setup=30, alignment=8, holds_constants=False),
+            api.Memory("l2", 512 * 1024, bandwidth=8, setup=30),
+            api.Memory("l3", 128 * 1024**2, bandwidth=1, setup=30),
+        ),
+        cores=8,
+        most_cores=16,
+        macs_per_cycle=2.5,
+        grain=(4, vocabulary.CHANNELS),
+        ports={
+            name: resources.files(__name__).joinpath("ports", name).read_text("ascii")
+            for name in ("simulator.h", "pmsis.h")
+        },
+    ),
+)
+
+
+@api.hookimpl
+def nncore_targets() -> list[api.Target]:
+    return [PULP_CLUSTER]

@@ -1,0 +1,1 @@
+"""A cycle model of a cluster of CV32E40P cores."""
