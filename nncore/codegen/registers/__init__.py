@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 
 from nncore.codegen.registers.assembler import Machine
-from nncore.ops import Conv, MatMul, Op
+from nncore.ops import Conv, Map, MatMul, Op
 from nncore.target import Code, Context, Declined, Kernel, Layer
 
-_GENERATORS: dict[str, tuple[type[Op], ...]] = {"depthwise": (Conv,), "dense": (Conv, MatMul)}
+_GENERATORS: dict[str, tuple[type[Op], ...]] = {"depthwise": (Conv,), "dense": (Conv, MatMul), "maps": (Map,)}
 
 
 def register_kernels(machine: Machine) -> tuple[Kernel, ...]:

@@ -47,8 +47,8 @@ class Variable(NamedTuple):
 
 
 class Saturate(Protocol):
-    def __call__(self, value: Register, shift: int) -> None:
-        """Shifts `value` right, with its sign, and clamps it."""
+    def __call__(self, result: Register, value: Register, shift: int) -> None:
+        """Shifts `value` right, with its sign, and clamps it. `value` is read before any register is written."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Function:
 
 
 class Assembler:
-    """Prints one leaf function. Arithmetic wraps at 32 bits, and no word keeps flags for the next.
+    """Prints one function. Arithmetic wraps at 32 bits, and no word keeps flags for the next.
 
     Pointers advance lazily: `advance` only adds to `ahead`, which loads and stores fold into their offsets.
     """
@@ -83,12 +83,13 @@ class Assembler:
     cheap_signed_loads: ClassVar[bool] = True
     pipelined_loads: ClassVar[int] = 1
     """How many loads it pays to issue back to back."""
-    saturate_in_c: ClassVar[str] = ""
-    """C that clamps `int32_t x`, shifted right by `{shift}`, to `{bits}` signed bits, if it beats the compiler."""
 
     def __init__(self, argument_count: int) -> None:
         self.given = self.arguments[:argument_count]
         self.lines: list[str] = []
+        self.asides: list[str] = []
+        """Lines that are seldom run, and stand after the return."""
+        self.calls: dict[Helper, None] = {}
         self.cycles, self.size = 0.0, 0
         self.ahead: dict[Register, int] = {}
         self.used: set[Register] = set(self.given)
@@ -96,6 +97,7 @@ class Assembler:
         self._busy: set[Register] = set(self.given)
         self._runs = 1.0
         self._labels = 0
+        self._call_slots: int | None = None
 
     # What a plugin spells.
 
@@ -132,6 +134,14 @@ class Assembler:
 
     def repeat(self, counter: Register, label: int, distance: int) -> None:
         """Goes `distance` bytes back to `label`, unless `counter`, which `count_down` has just lowered, is 0."""
+        raise NotImplementedError
+
+    def if_clear(self, value: Register, first: int, count: int) -> AbstractContextManager[None]:
+        """What is printed meanwhile runs only if `count` bits of `value`, at most 8, from bit `first` up, are 0."""
+        raise NotImplementedError
+
+    def call(self, name: str, slot: int) -> None:
+        """Calls a C function with the address of a slot of the frame. Every register is kept."""
         raise NotImplementedError
 
     def count_down(self, counter: Register) -> None:
@@ -229,6 +239,18 @@ class Assembler:
         self.release(register)
         return Variable(None, self.frame_bytes - 4)
 
+    def call_slots(self, count: int) -> int:
+        """Adjacent slots, which all calls share."""
+        if self._call_slots is None:
+            self._call_slots, self.frame_bytes = self.frame_bytes, self.frame_bytes + 4 * count
+        return self._call_slots
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        self.lines, self.asides = self.asides, self.lines
+        yield
+        self.lines, self.asides = self.asides, self.lines
+
     @contextmanager
     def opened(self, variable: Variable, changes: bool = False) -> Iterator[Register]:
         if variable.register:
@@ -277,12 +299,12 @@ class Assembler:
     def function(self, stem: str, comment: str, parameters: Sequence[str], result: str = "void") -> Function:
         """The compiler adds nothing to a naked function, so its flags cannot matter."""
         before, after = self.enclose()
-        text = "".join(f'\n        "{line}\\n"' for line in [*before, *self.lines, *after])
+        text = "".join(f'\n        "{line}\\n"' for line in [*before, *self.lines, *after, *self.asides])
         declared = ",".join(f"\n    __attribute__((unused)) {parameter}" for parameter in parameters)
         source = (
             f"/* {comment} */\n__attribute__((naked)) static {result} SELF({declared}) {{\n    __asm__({text});\n}}"
         )
-        return Function(Helper.unique(stem, source), self.cycles, self.size)
+        return Function(Helper.unique(stem, source, list(self.calls)), self.cycles, self.size)
 
 
 Machine: TypeAlias = type[Assembler]

@@ -12,7 +12,8 @@ from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Function, Machine, OutOfRegisters
 from nncore.codegen.registers.choice import cheapest, price
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
-from nncore.codegen.registers.finish import Finish, Form
+from nncore.codegen.registers.finish import Finish
+from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.gather import Patch, gather_function
 from nncore.codegen.registers.padding import padded_copy
 from nncore.codegen.registers.problem import Axis, Product, describe
@@ -203,7 +204,7 @@ class _Driver:
         else:
             step = self._step_gathered(copy, source)
         loops = " ".join(
-            f"for (int {name} = {-axis.before}; {name} < {axis.count * axis.stride - axis.before}; {name} += {axis.stride})"
+            f"for (int {name} = {-axis.before}; {name} < {axis.end}; {name} += {axis.stride})"
             for name, axis in (("y", rows), ("x", columns))
         )
         walk = block(loops, step)

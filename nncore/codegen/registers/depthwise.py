@@ -17,7 +17,8 @@ from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, OutOfRegisters, Register
 from nncore.codegen.registers.choice import BYTE_PRICE, cheapest, holding_most, price
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
-from nncore.codegen.registers.finish import MOST_GAIN, Finish, Form
+from nncore.codegen.registers.finish import MOST_GAIN, Finish
+from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.padding import WORD, fill_word
 from nncore.codegen.registers.problem import Axis, Product, describe, headroom
 from nncore.codegen.registers.sums import Sums, bursts
@@ -196,8 +197,7 @@ def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, swe
             step = [f"{inside} {block('else', step)}"]
     if finish.form.is_plain:
         step.append(convert_sums(layer, printer, "to - out", columns.count, ("0", product.outputs)))
-    end = rows.count * rows.stride - rows.before
-    walk = block(f"for (int y = {-rows.before}; y < {end}; y += {rows.stride}, to += {out_size})", step)
+    walk = block(f"for (int y = {-rows.before}; y < {rows.end}; y += {rows.stride}, to += {out_size})", step)
     start = f"const {kind} *from = in0 + n * {rows.length * row_size};"
     lines += [
         f"{c_type(layer.output.dtype)} *to = out;",

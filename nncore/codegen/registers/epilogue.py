@@ -28,7 +28,7 @@ def _index(layer: Layer, slot: int) -> str | None:
 
 
 def convert_sums(layer: Layer, printer: ScalarPrinter, first: str, pixels: int, channels: tuple[str, int]) -> str:
-    """C that finishes `int32_t sums[pixels][count]`, from the output's element `first` and `channels` (first, count)."""
+    """C that finishes `sums[pixels][count]`, from the output's element `first`. `channels` is (first, count)."""
     (start, count), stride = channels, layer.output.type.fixed[-1]
     arguments = {slot: f"in{slot}[{_index(layer, slot)}]" for slot in range(2, len(layer.inputs))}
     arguments[layer.total.detail] = f"({c_type(layer.total.dtype)})sums[p * {count} + k]"

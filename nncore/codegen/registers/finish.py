@@ -1,156 +1,35 @@
-"""How a tile's sums become results: by a line that is proven to equal the requantisation, or as they are."""
+"""Finds the cheapest form that is proven to equal a layer's requantisation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from nncore.codegen.registers.assembler import Assembler, Machine, Register, Shifted
+from nncore.codegen.c_text import indent
+from nncore.codegen.registers.assembler import Machine
+from nncore.codegen.registers.forms import TOP_BYTE, Form, Guard, HighMultiply, LongMultiply
 from nncore.codegen.registers.problem import headroom
+from nncore.codegen.scalar_c import ScalarPrinter
 from nncore.codegen.staircase import MOST_BITS, Staircase, factors
-from nncore.ir import Array, DType
-from nncore.ir.types import I32, I64
-from nncore.ops.requantize import Requantization
+from nncore.ir import Array
+from nncore.ir.types import F32, F64, I32, I64
+from nncore.ops.requantize import Requantization, scale_float
+from nncore.ops.scalar import argument
+from nncore.target import Helper
 
 MOST_GAIN = 8
+_GUARD_BITS = range(4, 9)
+_EARLY_STARTS = np.arange(64)[:, None, None]
 
-
-@dataclass(frozen=True)
-class Form:
-    """Code that takes `(total << gain) + bias`, and rows of a table from the stream of weights, and stores results.
-
-    This one stores the sums as they are.
-    """
-
-    dtype: DType
-    gain: int = 0
-    row_words: int = 0
-    shared: bool = True
-    """One row serves a whole tile. Otherwise each channel has its own."""
-    name: ClassVar[str] = "plain sums"
-
-    @property
-    def is_plain(self) -> bool:
-        return type(self) is Form
-
-    def emit(
-        self, asm: Assembler, by_channel: Sequence[Sequence[Register]], stream: Register, out: Register, stride: int
-    ) -> None:
-        """`stride` counts the elements from one pixel to the next."""
-        channels = list(enumerate(by_channel))
-        for run in [channels] if self.shared else [[each] for each in channels]:
-            with self._prepared(asm, stream) as convert:
-                for channel, sums in run:
-                    for pixel, parked in enumerate(sums):
-                        with asm.unparked(parked) as value:
-                            convert(value)
-                            asm.store(value, out, (pixel * stride + channel) * self.dtype.itemsize, self.dtype)
-
-    @contextmanager
-    def _prepared(self, asm: Assembler, stream: Register) -> Iterator[Callable[[Register], None]]:
-        """Takes one row of the table from the stream, and gives the function that converts a sum in place."""
-        yield lambda value: None
-
-
-@dataclass(frozen=True, kw_only=True)
-class HighMultiply(Form):
-    """`clamp(((sum * slope >> 32) + offset) >> shift)`. A row is slope, offset, then maybe a drop and a shift."""
-
-    low: int
-    high: int
-    shift: int | None
-    """None if each channel has its own."""
-    split: bool
-    """A negative sum has the drop taken off its offset."""
-    name = "high multiply"
-
-    @contextmanager
-    def _prepared(self, asm: Assembler, stream: Register) -> Iterator[Callable[[Register], None]]:
-        with asm.borrow(self.row_words) as row, asm.saturation(self.low, self.high) as saturate:
-            asm.load_words((stream, row))
-
-            def convert(value: Register) -> None:
-                with asm.borrow(self.split) as drop:
-                    if drop:
-                        asm.compute("and", drop[0], row[2], Shifted(value, "sar", 31))
-                    asm.high_multiply(value, value, row[0], row[1])
-                    if drop:
-                        asm.compute("sub", value, value, drop[0])
-                if self.shift is None:
-                    asm.compute("sar", value, value, row[-1])
-                saturate(value, self.shift or 0)
-
-            yield convert
-
-
-@dataclass(frozen=True, kw_only=True)
-class LongMultiply(Form):
-    """For 8-bit results from 32-bit products alone. The bias moves the steps to `0 <= sum < span`, which is small
-    enough to be multiplied by one digit of the slope at a time. The result is the top byte of the line.
-
-    A row is span, offset, the digits from the lowest up, and maybe the pivot under which a drop is taken off.
-    """
-
-    low: int
-    high: int
-    digit_bits: int
-    split: bool
-    name = "long multiply"
-
-    @contextmanager
-    def _prepared(self, asm: Assembler, stream: Register) -> Iterator[Callable[[Register], None]]:
-        count = self.row_words
-        digits = range(2, count - 2 * self.split)
-        room = asm.free - 2
-        held = count if count <= room and len(digits) == 2 else max(min(room - 1, count), 0)
-        with asm.borrow(held) as row:
-            asm.load_words((stream, row))
-
-            @contextmanager
-            def word(index: int) -> Iterator[Register]:
-                with asm.borrow(index >= held) as loaded:
-                    if loaded:
-                        asm.load(loaded[0], stream, 4 * (index - held), I32)
-                    yield (loaded or row[index:])[0]
-
-            def line(value: Register, rest: Register) -> None:
-                for index in digits[:-1]:
-                    with word(index) as digit:
-                        asm.multiply(rest, digit, value, None if index == digits[0] else rest, index >= held)
-                    asm.compute("shr", rest, rest, self.digit_bits)
-                if self.split:
-                    positive = asm.new_label()
-                    with word(count - 2) as pivot:
-                        asm.branch("at_least", value, pivot, positive)
-                    with word(count - 1) as drop:
-                        asm.compute("sub", rest, rest, drop)
-                    asm.place(positive)
-                with word(digits[-1]) as digit:
-                    asm.multiply(value, value, digit, rest, spent=True)
-                with word(1) as offset:
-                    asm.compute("add", value, value, offset)
-                asm.compute("shr", value, value, 24)
-
-            def convert(value: Register) -> None:
-                inside, done = asm.new_label(), asm.new_label()
-                with word(0) as span:
-                    asm.branch("below", value, span, inside)
-                with asm.borrow(1) as (rest,), asm.sometimes(0.5):
-                    asm.compute("sar", rest, value, 31)
-                    asm.move(value, self.high - self.low)
-                    asm.compute("and_not", value, value, rest)
-                    asm.compute("add", value, value, self.low & 0xFF)
-                    asm.jump(done)
-                    asm.place(inside)
-                    line(value, rest)
-                asm.place(done)
-
-            yield convert
-        asm.advance(stream, 4 * (count - held))
+_EXACT = """/* Not static, because assembly calls it. */
+void SELF(uint32_t *slots);
+__attribute__((used)) void SELF(uint32_t *slots) {{
+    const uint32_t *row = (const uint32_t *)(uintptr_t)slots[1];
+{statements}
+    slots[0] = (uint32_t){result} << {point};
+}}"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,8 +53,7 @@ def plain_sums(channels: int) -> Finish:
 
 def fit(rule: Requantization, bounds: tuple[Array, Array], machine: Machine, gain: int = MOST_GAIN) -> Finish | None:
     """The cheapest exact form for totals within `bounds`, with a gain of at most `gain`; None if there is none."""
-    bias = rule.bias.astype(I64)
-    least, most = bounds[0] + bias, bounds[1] + bias
+    least, most = bounds[0] + rule.bias, bounds[1] + rule.bias
     reach, factor = np.maximum(~least, most), factors(rule)
     # Past these limits, the source's own arithmetic may wrap.
     if rule.dtype.itemsize > 2 or reach.max() >= 2**31 or not np.all((factor >= 0) & (factor * reach < 2**31 - 2**17)):
@@ -186,32 +64,49 @@ def fit(rule: Requantization, bounds: tuple[Array, Array], machine: Machine, gai
     if not centred.any() and all(np.all(each == each[0]) for each in varying):
         least, most, centred = least.min(keepdims=True), most.max(keepdims=True), centred[:1]
     stairs = Staircase(rule, least, most, centred)
-    gain = min(gain, headroom(stairs.least, stairs.most))
+    room = headroom(stairs.least, stairs.most)
     if machine.has_high_multiply:
-        ways = (_fit_high(stairs, gain, split, own) for split in (False, True) for own in (False, True))
-    elif rule.dtype.itemsize == 1 and headroom(stairs.least, stairs.most) > 0:
-        ways = (_fit_long(stairs, digits, split) for digits in (2, 3, 4) for split in (False, True))
-    else:
-        return None
-    return next(filter(None, ways), None)
+        return next(filter(None, _high_forms(stairs, min(gain, room))), None)
+    return next(filter(None, _long_forms(stairs)), None) if rule.dtype.itemsize == 1 and room > 0 else None
 
 
-def _fit_high(stairs: Staircase, gain: int, split: bool, own_shifts: bool) -> Finish | None:
-    """The low `gain` bits of the bias are free, and move the line more finely than its offset can."""
-    rule, count = stairs.rule, len(stairs.factor)
+def _high_forms(stairs: Staircase, gain: int) -> Iterator[Finish | None]:
     exponents = np.frexp(np.maximum(stairs.factor, 2.0**-64))[1].astype(I64)
-    shift = np.minimum(gain - 1 - exponents, MOST_BITS - 32 - max(stairs.level_bits, 1))
-    if shift.min() < 0:
-        return None
-    if not own_shifts:
-        shift = np.full(count, shift.min())
-    bits = 32 + shift - gain
+    shifts = np.minimum(gain - 1 - exponents, MOST_BITS - 32 - max(stairs.level_bits, 1))
+    if shifts.min() < 0:
+        return
+    if stairs.rule.scale is not None:
+        yield _fit_high(stairs, gain, int(shifts.min()), split=False)
+        yield _guard_high(stairs, gain, int(shifts.min()))
+        return
+    for split in False, True:
+        for shift in int(shifts.min()), shifts:
+            yield _fit_high(stairs, gain, shift, split)
+
+
+def _long_forms(stairs: Staircase) -> Iterator[Finish | None]:
+    span_bits = (int((stairs.steps[:, -1] - stairs.steps[:, 0]).max()) + len(_EARLY_STARTS)).bit_length()
+    for digits in (2, 3, 4) if span_bits < 32 and stairs.factor.max() < 1 else ():
+        digit_bits = min(32 - span_bits, (MOST_BITS - stairs.level_bits - TOP_BYTE) // (digits - 1))
+        yield _fit_long(stairs, digits, digit_bits, split=False)
+        if stairs.rule.scale is None:
+            yield _fit_long(stairs, digits, digit_bits, split=True)
+        else:
+            yield _guard_long(stairs, digits, digit_bits)
+
+
+def _fit_high(stairs: Staircase, gain: int, shift: int | Array, split: bool) -> Finish | None:
+    """The low `gain` bits of the bias are free, and move the line more finely than its offset can."""
+    count = len(stairs.factor)
+    bits = np.full(count, 32 - gain) + shift
     best, fractions = stairs.slopes(bits, split), np.arange(1 << gain)[:, None, None]
     table, fraction, left = np.zeros((count, 3), I64), np.zeros(count, I64), np.arange(count)
     for nudge in (0, 1, -1, 2, -2, 3, -3):
         slope = np.clip(best[left] + nudge, 0, 2**31 - 1)
         offsets = stairs.offsets(slope, bits[left], left)
         least, beyond = offsets if split else offsets.joined()
+        if nudge == 0 and np.any(least >= beyond):
+            return None
         offset = -((fractions * slope - (least << gain)) >> 32)
         exact = ((offset << 32) + fractions * slope < beyond << gain).all(1)
         first = exact.argmax(0)
@@ -222,34 +117,92 @@ def _fit_high(stairs: Staircase, gain: int, split: bool, own_shifts: bool) -> Fi
             break
     if len(left) or np.any(np.abs(table[:, 1]) + np.abs(table[:, 2]) >= 2**30):
         return None
-    table = np.hstack([table[:, : 2 + split], shift[:, None][:, :own_shifts]])
-    fields = rule.dtype, gain, table.shape[1], count == 1
-    form = HighMultiply(*fields, low=rule.low, high=rule.high, shift=None if own_shifts else int(shift[0]), split=split)
-    return Finish(form, ((rule.bias - stairs.origin) << gain) + fraction, table)
+    columns = [*table.T[: 2 + split], *([] if isinstance(shift, int) else [shift])]
+    rule, shared = stairs.rule, shift if isinstance(shift, int) else None
+    form = HighMultiply(
+        rule.dtype, gain, len(columns), count == 1, low=rule.low, high=rule.high, shift=shared, split=split
+    )
+    return Finish(form, ((rule.bias - stairs.origin) << gain) + fraction, np.stack(columns, 1))
 
 
-def _fit_long(stairs: Staircase, digits: int, split: bool) -> Finish | None:
+def _fit_long(stairs: Staircase, digits: int, digit_bits: int, split: bool) -> Finish | None:
     """Starting a little before the first step moves the line more finely than its offset can."""
-    rule, every, early = stairs.rule, np.arange(len(stairs.factor)), np.arange(64)[:, None, None]
-    first, end = stairs.steps[:, 0], stairs.steps[:, -1]
-    span_bits = (int((end - first).max()) + len(early)).bit_length()
-    digit_bits = min(32 - span_bits, (MOST_BITS - stairs.level_bits - 24) // (digits - 1))
-    if digit_bits < 1 or stairs.factor.max() >= 1:
-        return None
-    fine = digit_bits * (digits - 1)
-    bits = np.full(len(every), 24 + fine)
+    rule, every, fine = stairs.rule, np.arange(len(stairs.factor)), digit_bits * (digits - 1)
+    first, bits = stairs.steps[:, 0], np.full(len(every), TOP_BYTE + fine)
     slope = stairs.slopes(bits, split)
     offsets = stairs.offsets(slope, bits, every)
     least, beyond = offsets if split else offsets.joined()
-    moved = (first - early) * slope
+    moved = (first - _EARLY_STARTS) * slope
     offset = -(-(least + moved) >> fine)
-    exact = ((offset << fine) < beyond + moved).all(1) & ((early == 0) | (offset >= rule.low << 24)).all(1)
+    exact = (((offset << fine) < beyond + moved) & ((_EARLY_STARTS == 0) | (offset >= rule.low << TOP_BYTE))).all(1)
     if not exact.any(0).all():
         return None
-    origin, chosen = first - exact.argmax(0), offset[exact.argmax(0), :, every]
-    lower = [slope >> digit_bits * index & (1 << digit_bits) - 1 for index in range(digits - 1)]
-    sign = [-origin, chosen[:, -1] - chosen[:, 0]] if split else []
-    table = np.stack([end - origin, chosen[:, -1], *lower, slope >> fine, *sign], 1)
-    fields = rule.dtype, 0, table.shape[1], len(table) == 1
+    start, chosen = first - exact.argmax(0), offset[exact.argmax(0), :, every]
+    sign = [-start, chosen[:, -1] - chosen[:, 0]] if split else []
+    return _long(stairs, start, [chosen[:, -1], *_digits(slope, digits, digit_bits), *sign], digit_bits, split)
+
+
+def _digits(slope: Array, count: int, bits: int) -> list[Array]:
+    return [*(slope >> bits * index & (1 << bits) - 1 for index in range(count - 1)), slope >> bits * (count - 1)]
+
+
+def _long(
+    stairs: Staircase, start: Array, columns: list[Array], digit_bits: int, split: bool, guard: Guard | None = None
+) -> Finish:
+    rule, table = stairs.rule, np.stack([stairs.steps[:, -1] - start, *columns], 1)
+    fields = rule.dtype, 0, table.shape[1], len(table) == 1, guard
     form = LongMultiply(*fields, low=rule.low, high=rule.high, digit_bits=digit_bits, split=split)
-    return Finish(form, rule.bias - stairs.origin - origin, table)
+    return Finish(form, rule.bias - stairs.origin - start, table)
+
+
+def _guard_high(stairs: Staircase, gain: int, shift: int) -> Finish | None:
+    rule, reach = stairs.rule, np.maximum(-stairs.least, stairs.most).astype(F64)
+    # Beyond the steps, the line and the source both saturate.
+    reach = np.minimum(reach, (_largest(rule) / np.maximum(stairs.factor, 2.0**-64)) + np.abs(stairs.origin))
+    near = _close_line(stairs, 0 * stairs.origin, reach, gain, shift, 32 + shift - gain)
+    if near is None:
+        return None
+    guard, slope, offset, rest = near
+    table = np.stack([np.minimum(slope, 2**31 - 1), offset, *rest], 1)
+    form = HighMultiply(
+        rule.dtype, gain, table.shape[1], len(table) == 1, guard, low=rule.low, high=rule.high, shift=shift
+    )
+    return Finish(form, (rule.bias - stairs.origin) << gain, table) if np.abs(offset).max() < 2**30 else None
+
+
+def _guard_long(stairs: Staircase, digits: int, digit_bits: int) -> Finish | None:
+    start = stairs.steps[:, 0]
+    near = _close_line(stairs, start, stairs.steps[:, -1] - start, 0, TOP_BYTE, TOP_BYTE + digit_bits * (digits - 1))
+    if near is None or near[0].bits < _GUARD_BITS[-1]:
+        return None
+    guard, slope, offset, rest = near
+    return _long(stairs, start, [offset, *_digits(slope, digits, digit_bits), *rest], digit_bits, False, guard)
+
+
+def _largest(rule: Requantization) -> int:
+    return max(rule.zero - rule.low, rule.high - rule.zero) + 2
+
+
+def _close_line(
+    stairs: Staircase, start: Array, reach: Array, gain: int, point: int, bits: int
+) -> tuple[Guard, Array, Array, list[Array]] | None:
+    """A line with `point` bits of fraction and a slope of `bits`, for totals within `reach` of `start`.
+
+    It lies above what the source rounds down, by less than the guard's window. Also gives the guard's own words.
+    """
+    rule, every, flat = stairs.rule, np.arange(len(start)), stairs.factor == 0
+    assert rule.scale is not None
+    two_float_roundings = 1.01 * 2.0**-23 * _largest(rule)
+    error = two_float_roundings + float((reach * ~flat).max()) * 2.0**-bits + 1.5 * 2.0**-point
+    guard_bits = min(-int(np.frexp(2 * error)[1]), _GUARD_BITS[-1])
+    if guard_bits not in _GUARD_BITS:
+        return None
+    level = (start + stairs.origin) * stairs.factor + rule.zero + error
+    level = np.where(flat, stairs.levels(stairs.least[:, None], every)[:, 0], level) + 0.5
+    slope, offset = (np.rint(x * 2.0**n).astype(I64) for x, n in ((stairs.factor, bits), (level, point)))
+    printer, total = ScalarPrinter(), (argument(0, I32) >> gain) + argument(1, I32)
+    exact = scale_float(total, argument(2, I32).bitcast(F32), rule.zero, rule.dtype, low=rule.low, high=rule.high)
+    lines, result = printer.statements(exact, ["(int32_t)slots[0]", "(int32_t)row[0]", "(int32_t)row[1]"])
+    text = _EXACT.format(statements=indent(lines), result=result, point=point)
+    guard = Guard(guard_bits, Helper.unique("requantize", text, printer.helpers))
+    return guard, slope, offset, [start + stairs.origin, rule.scale[every].astype(F32).view(I32).astype(I64)]

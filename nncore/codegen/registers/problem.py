@@ -35,6 +35,11 @@ class Axis(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def end(self) -> int:
+        """Where the window would begin at the position after the last."""
+        return self.count * self.stride - self.before
+
+    @property
     def inner(self) -> range:
         """The positions that touch no padding."""
         first = min(-(-self.before // self.stride), self.count)

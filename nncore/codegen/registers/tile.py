@@ -9,7 +9,8 @@ import numpy as np
 
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, Register
 from nncore.codegen.registers.choice import holding_most
-from nncore.codegen.registers.finish import Finish, Form
+from nncore.codegen.registers.finish import Finish
+from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.schemes import Scheme
 from nncore.codegen.registers.sums import Sums
 from nncore.ir import Array

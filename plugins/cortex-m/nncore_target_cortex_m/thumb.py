@@ -35,6 +35,8 @@ class Thumb(api.Assembler):
 
     def framed(self, before: list[str], after: list[str], words: int) -> tuple[list[str], list[str]]:
         """Adds the frame to the lines that save and restore `words` registers, and return."""
+        if self.calls:
+            self.frame_bytes += (self.frame_bytes + 4 * words) % 8
         if self.frame_bytes:
             before, after = [*before, f"sub sp, #{self.frame_bytes}"], [f"add sp, #{self.frame_bytes}", *after]
         count = len(before) + len(after)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from nncore import api
 from nncore_target_cortex_m.thumb import HIGH, LOGIC, LOW, SHIFTS, Thumb, listed, width
 
@@ -124,6 +127,22 @@ class Thumb1(Thumb):
             if results:
                 self.settle(pointer)
                 self.emit(f"ldm {pointer}!, {listed(results)}", 1 + len(results))
+
+    @contextmanager
+    def if_clear(self, value: str, first: int, count: int) -> Iterator[None]:
+        skip = self.new_label()
+        with self.borrow(1) as (bits,):
+            self.compute("shr", bits, value, first)
+            self.compute("shl", bits, bits, 32 - count)
+        self.emit(f"bne {skip}f", 2)
+        yield
+        self.place(skip)
+
+    def call(self, name: str, slot: int) -> None:
+        saving = "push {r0, r1, r2, r3}", "mov r0, r12", "mov r1, lr", "push {r0, r1}"
+        restoring = "pop {r0, r1}", "mov r12, r0", "mov lr, r1", "pop {r0, r1, r2, r3}"
+        for line in *saving, f"add r0, sp, #{24 + slot}", f"bl {name}", *restoring:
+            self.emit(line, 2, 4 if line.startswith("bl") else 2)
 
     def repeat(self, counter: str, label: int, distance: int) -> None:
         if distance < _NEAR:

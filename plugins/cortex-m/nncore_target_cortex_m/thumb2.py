@@ -24,7 +24,6 @@ class Thumb2(Thumb):
     has_high_multiply = True
     has_multiply_add = True
     pipelined_loads = 16
-    saturate_in_c = '__asm__("ssat %0, #{bits}, %0, asr #{shift}" : "+r"(x));'
     refill = 2
     multiply_add_cycles = 2
 
@@ -112,19 +111,35 @@ class Thumb2(Thumb):
         self.compute("add", result, result, addend)
 
     @contextmanager
+    def if_clear(self, value: str, first: int, count: int) -> Iterator[None]:
+        away, back = self.new_label(), self.new_label()
+        self.emit(f"tst {value}, #{(1 << count) - 1 << first}")
+        self.emit(f"beq {away}f")
+        self.place(back)
+        with self.aside():
+            self.place(away)
+            yield
+            self.emit(f"b {back}b", 0)
+
+    def call(self, name: str, slot: int) -> None:
+        kept = listed([*LOW[:4], "r12", "lr"])
+        for line in f"push {kept}", f"add r0, sp, #{24 + slot}", f"bl {name}", f"pop {kept}":
+            self.emit(line, 5)
+
+    @contextmanager
     def saturation(self, low: int, high: int) -> Iterator[api.Saturate]:
         bits = max(high, ~low, 1).bit_length() + (low < 0)
         least, most = (-(1 << bits - 1), (1 << bits - 1) - 1) if low < 0 else (0, (1 << bits) - 1)
         bounds = [each for each in (("lt", low, least), ("gt", high, most)) if each[1] != each[2]]
 
-        def saturate(value: str, shift: int) -> None:
-            self.emit(f"{'s' if low < 0 else 'u'}sat {value}, #{bits}, {value}" + f", asr #{shift}" * bool(shift))
+        def saturate(result: str, value: str, shift: int) -> None:
+            self.emit(f"{'s' if low < 0 else 'u'}sat {result}, #{bits}, {value}" + f", asr #{shift}" * bool(shift))
             for beyond, bound, _ in bounds:
                 with self.borrow(abs(bound) > 255) as held:
                     if held:
                         self.move(held[0], bound)
                     operand = held[0] if held else f"#{bound}"
-                    for line in f"cmp {value}, {operand}", f"it {beyond}", f"mov{beyond} {value}, {operand}":
+                    for line in f"cmp {result}, {operand}", f"it {beyond}", f"mov{beyond} {result}, {operand}":
                         self.emit(line, size=3)
 
         yield saturate

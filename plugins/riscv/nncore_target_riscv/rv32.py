@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from nncore import api
 
+_TEMPORARY = (*(f"a{number}" for number in range(8)), *(f"t{number}" for number in range(7)))
 _SAVED = (*(f"s{number}" for number in range(12)), "ra")
 _MNEMONICS = {"shl": "sll", "shr": "srl", "sar": "sra"}
 _CONDITIONS = {"below": "bltu", "at_least": "bge"}
@@ -19,8 +20,8 @@ def _fits(number: int) -> bool:
 
 
 class Rv32(api.Assembler):
-    arguments = tuple(f"a{number}" for number in range(8))
-    registers = *arguments, *(f"t{number}" for number in range(7)), *_SAVED
+    arguments = _TEMPORARY[:8]
+    registers = *_TEMPORARY, *_SAVED
     has_high_multiply = True
 
     def enclose(self) -> tuple[list[str], list[str]]:
@@ -86,6 +87,32 @@ class Rv32(api.Assembler):
     def jump(self, label: int) -> None:
         self.emit(f"j {label}f", size=2)
 
+    @contextmanager
+    def if_clear(self, value: str, first: int, count: int) -> Iterator[None]:
+        skip = self.new_label()
+        with self.borrow(1) as (bits,):
+            if first + count > 11:
+                self.compute("shr", bits, value, first)
+                value, first = bits, 0
+            self.compute("and", bits, value, (1 << count) - 1 << first)
+            self.emit(f"bnez {bits}, {skip}f")
+        yield
+        self.place(skip)
+
+    def call(self, name: str, slot: int) -> None:
+        """Through one routine that saves the registers, since that takes many instructions."""
+        kept = [f"{register}, {4 * index}(sp)" for index, register in enumerate((*_TEMPORARY, "ra"))]
+        size = 4 * len(kept) + 16
+        if not self.asides:
+            with self.aside():
+                self.place(0)
+                calling = f"addi a0, sp, {size + slot}", f"call {name}"
+                for line in *(f"sw {each}" for each in kept), *calling, *(f"lw {each}" for each in kept), "ret":
+                    self.emit(line, size=2)
+        link = f"ra, {size - 4}(sp)"
+        for line in f"addi sp, sp, -{size}", f"sw {link}", "jal 0f", f"lw {link}", f"addi sp, sp, {size}":
+            self.emit(line, size=2)
+
     def repeat(self, counter: str, label: int, distance: int) -> None:
         if distance < _BRANCH_REACH:
             self.emit(f"bnez {counter}, {label}b")
@@ -101,14 +128,14 @@ class Rv32(api.Assembler):
 
     @contextmanager
     def saturation(self, low: int, high: int) -> Iterator[api.Saturate]:
-        def saturate(value: str, shift: int) -> None:
-            if shift:
-                self.compute("sar", value, value, shift)
-            for left, right, bound in (value, least, least), (most, value, most):
+        def saturate(result: str, value: str, shift: int) -> None:
+            if shift or result != value:
+                self.compute("sar", result, value, shift)
+            for left, right, bound in (result, least, least), (most, result, most):
                 within = self.new_label()
                 self.branch("at_least", left, right, within)
                 with self.sometimes(0.25):
-                    self.move(value, bound)
+                    self.move(result, bound)
                 self.place(within)
 
         with self.borrow(2) as (least, most):
