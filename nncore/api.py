@@ -7,7 +7,16 @@ import pluggy
 
 from nncore.codegen.c_text import block, c_type
 from nncore.codegen.registers import register_kernels
-from nncore.codegen.registers.assembler import Assembler, Burst, Condition, Operand, Operation, Saturate, Shifted
+from nncore.codegen.registers.assembler import (
+    Assembler,
+    Burst,
+    Condition,
+    Operand,
+    Operation,
+    OutOfRegisters,
+    Saturate,
+    Shifted,
+)
 from nncore.codegen.registers.problem import Product
 from nncore.codegen.registers.problem import describe as describe_product
 from nncore.codegen.scalar_c import ScalarPrinter
@@ -45,10 +54,19 @@ from nncore.target.spelling import spell
 if TYPE_CHECKING:
     from nncore.frontend.onnx.registry import OperatorSet
     from nncore.frontend.options import Format
+    from nncore.passes import Editor, Rule, rule
+    from nncore.plan import place_buffers
 
 hookimpl = pluggy.HookimplMarker("nncore")
 
-_HOMES = {"OperatorSet": "frontend.onnx.registry", "Format": "frontend.options"}
+_HOMES = {
+    "place_buffers": "plan",
+    "Editor": "passes",
+    "Rule": "passes",
+    "rule": "passes",
+    "OperatorSet": "frontend.onnx.registry",
+    "Format": "frontend.options",
+}
 """Names that are slow to import, and that few plugins need."""
 
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "deploy": "compile a model to C, then build, simulate and verify it",
     "run": "run a model on samples, natively or in a simulator",
     "inspect": "show each layer's type, shape, range and cost",
+    "optimize": "show the optimised graph, and the patches that lead to it",
     "compare": "compare the compiled code with the golden model, layer by layer",
     "quantize": "quantise a float model, and write it as a QDQ ONNX file",
     "targets": "list the installed targets",

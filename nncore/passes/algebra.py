@@ -44,7 +44,7 @@ def _bounds(expression: Scalar) -> Interval:
 def holds(dtype: DType, source: DType, bounds: Interval) -> bool:
     """Whether `dtype` has every value of `source` within the bounds."""
     if is_float(source):
-        return dtype == source or dtype == F64 or (dtype == F32 and source != F64)
+        return dtype in (source, F64) or (dtype == F32 and source != F64)
     if dtype in (F32, F64):
         return max(-bounds.least, bounds.most) <= 2 ** (24 if dtype == F32 else 53)
     return not is_float(dtype) and bounds.fits(dtype)

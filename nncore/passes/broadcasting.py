@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,5 +39,6 @@ def compact(array: Array) -> Array:
     return array
 
 
-def inverse(order: Iterable[int]) -> tuple[int, ...]:
+@lru_cache(maxsize=1024)
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(place for _, place in sorted((axis, place) for place, axis in enumerate(order)))

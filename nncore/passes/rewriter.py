@@ -22,6 +22,8 @@ class Editor(Builder):
     context: Context | None = None
     """None while the target is open."""
     added: list[Node]
+    plain_maps: dict[Node, tuple[Value, ...]]
+    """The operands on which each map was last found to be in its plainest form."""
 
     def node(self, op: Op, *inputs: Value) -> Node:
         node = self.graph.add(op, inputs, self.origin, self.before)
@@ -71,7 +73,7 @@ class Rewriter:
     def __init__(self, graph: Graph, journal: Journal, context: Context | None = None) -> None:
         self.graph, self.journal, self.context = graph, journal, context
         self.editor = Editor(graph)
-        self.editor.context, self.editor.added = context, []
+        self.editor.context, self.editor.added, self.editor.plain_maps = context, [], {}
 
     def settle(self, rules: Iterable[Rule], backwards: bool = False) -> int:
         """Applies rules until none fits any node. Returns the number of patches."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from nncore.errors import Unsupported
 from nncore.ir import Graph
+from nncore.ir.types import I8, U8
 from nncore.ops import Branch, Call, Repeat
 from nncore.passes.journal import Journal
 from nncore.passes.rewriter import Rewriter, Rule
@@ -19,7 +20,6 @@ from nncore.passes.rules.signatures import signature_fitting
 from nncore.target import Context, Target
 from nncore.target.kernel import Goal
 
-LAYOUT_ROUNDS = 4
 CONTROL = (
     control.inline_constant_call,
     control.take_known_branch,
@@ -33,6 +33,7 @@ MOVEMENT = (
     movement.view_as_reshape,
     movement.merge_moves,
     movement.merge_pads,
+    movement.sink_pad,
     movement.merge_concats,
     movement.concat_as_pad,
     movement.gather_as_view,
@@ -61,6 +62,8 @@ FUSING = (*SIMPLIFYING, fusion.fuse_maps, scales.fold_output_scale, scales.fold_
 
 def optimize(graph: Graph, journal: Journal | None = None) -> Graph:
     """A simpler copy of `graph` with the same results, for any target. Its dimensions may be open."""
+    if graph.interface.unresolved:  # it cannot run until it is imported again
+        return graph.copy()
     with _without_collection():
         return _optimized(graph, journal or Journal(), None)
 
@@ -95,7 +98,9 @@ def _optimized(graph: Graph, journal: Journal, context: Context | None) -> Graph
             _simplify(rewriter, ())
     _optimize_bodies(rewriter)
     multiples = (4,) if context is not None and context.target.frugal else (8, 16)
-    changes = rewriter.sweep(type_narrowing(graph)) + rewriter.sweep(channel_pruning(multiples))
+    changes = rewriter.sweep(scales.drop_faded_weights, type_narrowing(graph)) + rewriter.sweep(
+        channel_pruning(multiples)
+    )
     if changes:
         rewriter.settle(FUSING)
     rewriter.settle([tables.tabulate_bytes])
@@ -107,20 +112,16 @@ def _optimized(graph: Graph, journal: Journal, context: Context | None) -> Graph
 def _simplify(rewriter: Rewriter, extra: tuple[Rule, ...]) -> None:
     rewriter.settle([*SIMPLIFYING, *extra])
     rewriter.sweep(constants.common_subexpressions())
-    _assign_layouts(rewriter, (*SIMPLIFYING, *extra))
+    if layout := layout_assignment(rewriter.graph):
+        rewriter.settle([*SIMPLIFYING, *extra, *layout])
     # From the outputs back, each map is met once, as the last of its group.
+    if any(value.dtype in (I8, U8) for node in rewriter.graph for value in node.outputs):
+        rewriter.settle([fusion.fuse_between_bytes], backwards=True)
+        rewriter.settle([tables.spell_as_clamp, fusion.merge_into_requantization])
     rewriter.settle([fusion.fuse_maps], backwards=True)
-    rewriter.settle(FUSING)
-    _assign_layouts(rewriter, FUSING)
+    rewriter.settle([*FUSING, *layout_assignment(rewriter.graph)])
     if rewriter.sweep(constants.common_subexpressions()):
         rewriter.settle(FUSING)
-
-
-def _assign_layouts(rewriter: Rewriter, rules: tuple[Rule, ...]) -> None:
-    for _ in range(LAYOUT_ROUNDS):
-        if not rewriter.sweep(layout_assignment()):
-            break
-        rewriter.settle(rules)
 
 
 def _optimize_bodies(rewriter: Rewriter) -> None:

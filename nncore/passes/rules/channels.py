@@ -117,20 +117,21 @@ def _bundle_from(start: Value, seen: set[Value]) -> Bundle | None:
 class Pruning:
     def __init__(self, graph: Graph, multiples: Sequence[int]) -> None:
         self.graph, self.multiples, self.ranges = graph, multiples, Ranges()
+        layers = [weights for node in reversed(graph) if (weights := Weights.of(node))]
+        # Floats are unbounded, so there only a channel without weights can be dead.
+        distinct = {each.node.inputs[1].op: each for each in layers}.values()
+        self._proves = any(
+            not is_float(each.node.output.dtype) or not each.array.any((1, 2)).all() for each in distinct
+        )
+        if not self._proves and all((each.array != each.node.op.w_zero).any((0, 1)).all() for each in distinct):
+            layers = []
         seen: set[Value] = set()
-        starts = (node.output for node in reversed(graph) if _dense(node) and node.output not in seen)
+        starts = (each.node.output for each in layers if each.groups == 1 and each.node.output not in seen)
         bundles = [bundle for start in starts if (bundle := _bundle_from(start, seen))]
         self.bundle_of = {value: bundle for bundle in bundles for value in bundle.values}
-        self._proves = any(self._may_have_constants(node) for node in graph)
         while sum(map(self._shrink, bundles)):
             pass
         self.bundle_of = {value: bundle for value, bundle in self.bundle_of.items() if bundle.count < bundle.period}
-
-    @staticmethod
-    def _may_have_constants(node: Node) -> bool:
-        """Floats are unbounded, so only a channel without weights can be known."""
-        weights = Weights.of(node)
-        return weights is not None and not (is_float(node.output.dtype) and weights.array.any((1, 2)).all())
 
     def _constants(self, reader: Weights) -> tuple[Array, Array]:
         """Which input channels hold one number that the bias can take over, and that number less the zero point."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from nncore.ir import Node, Value
 from nncore.ir.dims import product
+from nncore.ir.types import I8, U8
 from nncore.ops import Conv, Map, MatMul, Pick, Pool, Reduce, Reshape, Scalar, View, constant_of
 from nncore.ops.scalar import argument
 from nncore.passes.algebra import simplify
@@ -30,6 +32,9 @@ def _operations(expression: Scalar) -> int:
     return sum(1 for part in expression.walk() if part.operands) or 1
 
 
+_substituted = lru_cache(maxsize=1024)(Scalar.substitute)
+
+
 def _only_widens(node: Node) -> bool:
     expression = node.op.expression
     source = expression.operands[0] if expression.name == "cast" else expression
@@ -39,6 +44,16 @@ def _only_widens(node: Node) -> bool:
 @rule(Map)
 def fuse_maps(b: Editor, node: Node) -> Replacement:
     """Takes in every map whose result only this one needs, unless that would compute anything more than once."""
+    return _fused(b, node, lambda value: not ends_integer_layer(value))
+
+
+@rule(Map)
+def fuse_between_bytes(b: Editor, node: Node) -> Replacement:
+    """Stops at 8-bit values, so that a function from one to the next can be seen for what it is."""
+    return _fused(b, node, lambda value: value.dtype not in (I8, U8) and not ends_integer_layer(value))
+
+
+def _fused(b: Editor, node: Node, may_vanish: Callable[[Value], bool]) -> Value | None:
     shape, size = node.outputs[0].type.dims, _operations(node.op.expression)
     group, reads = [node], dict.fromkeys(node.inputs, 0)
     for member in group:
@@ -54,7 +69,7 @@ def fuse_maps(b: Editor, node: Node) -> Replacement:
             extra, fresh = _operations(producer.op.expression), [x for x in producer.inputs if x not in reads]
             if size + extra > MOST_OPERATIONS or len(reads) + len(fresh) - 1 > max(MOST_OPERANDS, len(reads)):
                 continue
-            if not ends_integer_layer(value):
+            if may_vanish(value):
                 size += extra
                 group.append(producer)
                 del reads[value]
@@ -78,7 +93,7 @@ def _composed(b: Editor, group: list[Node]) -> Value:
         elif missing := [x for x in node.inputs if x not in parts]:
             pending += reversed(missing)
         else:
-            parts[value] = node.op.expression.substitute([parts[x] for x in node.inputs])
+            parts[value] = _substituted(node.op.expression, tuple([parts[x] for x in node.inputs]))
     return build_map(b, simplify(parts[group[0].output]), operands, group[0].output.shape)
 
 

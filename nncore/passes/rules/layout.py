@@ -9,9 +9,10 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
-from nncore.ir import Node, Shape, Value
+from nncore.ir import Graph, Node, Shape, Value
 from nncore.ops import (
     Call,
     Concat,
@@ -20,6 +21,7 @@ from nncore.ops import (
     Gather,
     Map,
     MatMul,
+    Op,
     Pad,
     Pool,
     Reduce,
@@ -38,6 +40,7 @@ from nncore.passes.rules.movement import is_contiguous
 Order: TypeAlias = tuple[int, ...]
 """The axes of a tensor as the graph has it, in the order in which they are to be stored."""
 
+CHANGES_PER_TRANSPOSE = 3
 _SAME_ORDER = Map, Pool, Reduce, Cumulate, Sort, Gather, Scatter, Pad, Concat, View
 _SOFTMAXES, _NORMS = ("softmax", "log_softmax"), ("layer_norm", "rms_norm")
 
@@ -47,16 +50,23 @@ class Plan(NamedTuple):
     result: Order
 
 
-def _long_axes(order: Sequence[int], shape: Shape) -> Order:
+@lru_cache(maxsize=4096)
+def _long_axes(order: Order, shape: Shape) -> Order:
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
-def _moves(order: Sequence[int], shape: Shape) -> bool:
+@lru_cache(maxsize=4096)
+def _moves(order: Order, shape: Shape) -> bool:
     return any(a > b for a, b in itertools.pairwise(_long_axes(order, shape)))
 
 
 def _transposes(node: Node) -> bool:
-    return type(node.op) is View and node.op.order != tuple(range(len(node.op.picks)))
+    return type(node.op) is View and _permutes(node.op)
+
+
+@lru_cache(maxsize=4096)
+def _permutes(view: View) -> bool:
+    return view.order != tuple(range(len(view.picks)))
 
 
 def _as_it_is(value: Value) -> Order:
@@ -146,7 +156,7 @@ class Region:
         saved, turned = (-sum(map(_bytes, copies)),) * 2
         for node, plan in self.plans.items():
             if type(node.op) is View:
-                op, shape, size = _reordered(node, plan), node.inputs[0].shape, _bytes(node.output)
+                op, shape, size = _reordered(node.op, plan), node.inputs[0].shape, _bytes(node.output)
                 stored = tuple(shape[axis] for axis in plan.operands[0])
                 saved += size * (is_contiguous(op.picks, stored) - is_contiguous(node.op.picks, shape))
                 turned += size * (_turns(node.op) - _turns(op))
@@ -161,7 +171,10 @@ class Region:
 
         def read(value: Value, order: Order, reader: Node) -> Value:
             """A copy stands right behind its source, so that all readers can share it."""
-            key, place = (value, _long_axes(order, value.shape)), inverse(self.stored(value))
+            stored = self.stored(value)
+            if stored == order:
+                return new.get(value, value)
+            key, place = (value, _long_axes(order, value.shape)), inverse(stored)
             if key not in copies:
                 source = value.producer
                 b.before = source if value in new else source.following if source else next(iter(b.graph))
@@ -194,12 +207,14 @@ def _bytes(value: Value) -> int:
     return cost.estimate(cost.size_in_bytes(value))
 
 
+@lru_cache(maxsize=4096)
 def _turns(view: View) -> bool:
     return any(a > b for a, b in itertools.pairwise(pick.source for pick in view.picks if pick.size != 1))
 
 
-def _reordered(node: Node, plan: Plan) -> Any:
-    op, order, place = node.op, plan.result, inverse(plan.operands[0])
+@lru_cache(maxsize=4096)
+def _reordered(op: Op, plan: Plan) -> Any:
+    order, place = plan.result, inverse(plan.operands[0])
     changes: dict[str, Callable[[Any], Any]] = {
         "axis": lambda axis: place[axis],
         "axes": lambda axes: tuple(sorted(place[axis] for axis in axes)),
@@ -212,29 +227,33 @@ def _reordered(node: Node, plan: Plan) -> Any:
 def _apply(b: Editor, node: Node, plan: Plan, operands: Sequence[Value]) -> Value:
     op = node.op
     if type(op) is View:
-        return b.view(operands[0], _reordered(node, plan).picks)
+        return b.view(operands[0], _reordered(op, plan).picks)
     if type(op) is not Call:
-        return b.add(_reordered(node, plan), *operands)
+        return b.add(_reordered(op, plan), *operands)
     axes = [plan.result.index(axis) for axis in _call_axes(op) or ()]
     if op.name in _SOFTMAXES:
         return composites.softmax(b, operands[0], axes[0], op.name == "log_softmax")
     return composites.normalize(b, operands[0], axes, dict(op.attributes)["epsilon"], op.name == "layer_norm")
 
 
-def layout_assignment() -> Rule:
-    """For one sweep: it remembers the proposals that failed, so that each region is searched once."""
+def layout_assignment(graph: Graph) -> list[Rule]:
+    """For one run of the engine: it remembers the proposals that failed, so that each region is searched once."""
     failed: set[tuple[Value, Order]] = set()
+    # Merging views afterwards can undo a change that tied, so the changes are counted.
+    allowed = CHANGES_PER_TRANSPOSE * sum(map(_transposes, graph))
 
     @rule(View)
     def assign_layout(b: Editor, node: Node) -> Replacement:
-        if not _turns(node.op) or type(node.inputs[0].op) is Constant:
+        nonlocal allowed
+        if not allowed or not _turns(node.op) or type(node.inputs[0].op) is Constant:
             return None
         for value, order in (node.output, inverse(node.op.order)), (node.inputs[0], node.op.order):
             if (value, order) not in failed:
                 region = Region(value, order)
                 if region.improves(node):
+                    allowed -= 1
                     return region.rebuild(b)
                 failed.update(region.orders.items())
         return None
 
-    return assign_layout
+    return [assign_layout] if allowed else []

@@ -23,8 +23,12 @@ _COMPACTED: WeakKeyDictionary[Constant, Array | None] = WeakKeyDictionary()
 @rule(Map)
 def simplify_map(b: Editor, node: Node) -> Replacement:
     """Uniform constants become literals, broadcasts are left to the map, and constant parts are computed now."""
-    expression, operands = _plainest(b, node.op.expression, node.inputs)
-    if expression is node.op.expression and operands == node.inputs and expression.operands:
+    inputs = node.inputs
+    if b.plain_maps.get(node) == inputs:
+        return None
+    expression, operands = _plainest(b, node.op.expression, inputs)
+    if expression is node.op.expression and operands == inputs and expression.operands:
+        b.plain_maps[node] = inputs
         return None
     return _add_map(b, expression, operands, node.output.shape)
 

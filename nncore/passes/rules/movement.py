@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from functools import lru_cache
 
 import numpy as np
 
-from nncore.ir import Node, Shape, Value
+from nncore.ir import Dim, Node, Shape, Value
 from nncore.ir.types import I64
 from nncore.ops import Concat, Cumulate, Gather, Pad, Pick, Pool, Reduce, Reshape, View, Window, constant_of
+from nncore.ops.movement import matching_axes
 from nncore.passes.broadcasting import compact
 from nncore.passes.rewriter import Editor, Replacement, rule
 from nncore.passes.strides import Strides
@@ -16,6 +18,7 @@ from nncore.passes.strides import Strides
 LONGEST_CHAIN = 8
 
 
+@lru_cache(maxsize=4096)
 def is_contiguous(picks: tuple[Pick, ...], shape: Shape) -> bool:
     """Whether a view is one run of its operand's memory, and so needs no copy."""
     long = [pick for pick in picks if pick.size != 1]
@@ -84,6 +87,21 @@ def merge_pads(b: Editor, node: Node) -> Replacement:
         widths = [(a + c, z + y) for (a, z), (c, y) in zip(x.op.widths, node.op.widths, strict=True)]
         return b.pad(x.producer.inputs[0], widths, node.op.fill.value)
     return x if x.type == node.output.type else None
+
+
+@rule(Reshape)
+def sink_pad(b: Editor, node: Node) -> Replacement:
+    """Padding follows a reshape that leaves the padded axes alone, towards a window that can take it in."""
+    (x,), shape = node.inputs, list(node.op.shape)
+    if x.producer is None or type(x.op) is not Pad or x.use_count > 1 or x.producer.inputs[0].type.size == 0:
+        return None
+    widths: list[tuple[Dim, Dim]] = [(0, 0)] * len(shape)
+    for old, new in matching_axes(x.shape, node.op.shape):
+        if len(old) == len(new) == 1:
+            widths[new[0]], shape[new[0]] = x.op.widths[old[0]], x.producer.inputs[0].shape[old[0]]
+        elif any(x.op.widths[axis] != (0, 0) for axis in old):
+            return None
+    return b.pad(b.reshape(x.producer.inputs[0], shape), widths, x.op.fill.value)
 
 
 @rule(Concat)

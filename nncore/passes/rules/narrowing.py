@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from functools import lru_cache
 
 from nncore.ir import Graph, Node, Value
 from nncore.ir.types import I8, I16, I32, I64, U8, is_float, is_integer, limits
@@ -50,6 +51,11 @@ def _may_be_narrow(graph: Graph) -> set[Value]:
     return found
 
 
+@lru_cache(maxsize=1024)
+def _has_long_arithmetic(expression: Scalar) -> bool:
+    return any(part.dtype == I64 and part.operands and part.name != "cast" for part in expression.walk())
+
+
 def _in_32_bits(expression: Scalar, bounds: dict[Scalar, Interval]) -> Scalar | None:
     """The expression, given int32 for its int64 arguments, if none of its int64 values needs more."""
     new: dict[Scalar, Scalar] = {}
@@ -81,8 +87,14 @@ class Narrowing:
 
     def map(self, b: Editor, node: Node) -> Value | None:
         expression, old = node.op.expression, node.output
+        if (
+            old not in self.flexible
+            and not _has_long_arithmetic(expression)
+            and self.twins.keys().isdisjoint(node.inputs)
+        ):
+            return None
         operands = [self.twins.get(x, x) for x in node.inputs]
-        if any(part.dtype == I64 and part.operands and part.name != "cast" for part in expression.walk()):
+        if _has_long_arithmetic(expression):
             bounds = intervals.of_parts(expression, [self.ranges.interval(x) for x in node.inputs])
             if shorter := _in_32_bits(expression, bounds):
                 expression, operands = shorter, [self._shorter_total(b, node, x) for x in operands]
@@ -108,6 +120,8 @@ class Narrowing:
 
     def other(self, b: Editor, node: Node) -> Value | None:
         op, operands = node.op, list(node.inputs)
+        if not any(map(_is_wide, operands)):
+            return None
         zeros: Sequence[int] = getattr(op, "x_zero", 0), getattr(op, "w_zero", 0)
         for slot, x in enumerate(node.inputs):
             twin = self.twins.get(x, x)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from nncore.passes.rewriter import Editor, Replacement, rule
 from nncore.passes.rules.maps import build_map, replace_parts
 from nncore.target import Declined
 
+LARGEST_ACTIVATION = 2.0**40
+"""Up to here, dropping faded weights is exact."""
 _ROUNDS = {"floor", "ceil", "trunc", "round_even", "round_away", "rem", "bitcast"}
 
 
@@ -75,20 +78,48 @@ def _rounds(expression: Scalar) -> bool:
     return any(part.name in _ROUNDS for part in expression.walk()) or not is_float(expression.dtype)
 
 
+@lru_cache(maxsize=1024)
+def _may_scale(expression: Scalar) -> bool:
+    names = [part.name for part in expression.walk()]
+    return "mul" in names or "div" in names or "sub" in names or names.count("add") > 1
+
+
+def _float_layers(node: Node) -> Iterator[tuple[int, Weights]]:
+    """The operands that are the float results of layers with constant weights, and that only this map reads."""
+    for slot, x in enumerate(node.inputs):
+        own = is_product(x) and x.use_count == 1 and is_float(x.dtype) and x.shape == node.output.shape
+        if own and x.producer and (weights := Weights.of(x.producer)):
+            yield slot, weights
+
+
+@rule(Map)
+def drop_faded_weights(b: Editor, node: Node) -> Replacement:
+    """Weight decay leaves channels with weights like 1e-30. Beside their bias, those change no bit."""
+    for slot, weights in _float_layers(node):
+        array, total = weights.array, node.inputs[slot]
+        first = np.abs(array[:, 0, 0]) if array.dtype == F32 else np.zeros(1)
+        if first.min(initial=1, where=first > 0) > 2**-40:
+            continue
+        line = _line_from(argument(slot, total.dtype), node.op.expression, node.inputs)
+        reach = np.abs(array).sum((1, 2), F64) * np.abs(np.ravel(line.scale)) * LARGEST_ACTIVATION
+        faded = (reach > 0) & (reach < np.abs(np.ravel(line.offset)) * 2**-25)
+        if faded.any() and not weights.node.op.w_zero:
+            return {
+                total: weights.apply(
+                    b.at(weights.node), weights.node.inputs[0], np.where(faded[:, None, None], 0, array)
+                )
+            }
+    return None
+
+
 @rule(Map)
 def fold_output_scale(b: Editor, node: Node) -> Replacement:
-    for slot, total in enumerate(node.inputs):
-        if (
-            not is_product(total)
-            or not is_float(total.dtype)
-            or total.use_count > 1
-            or total.shape != node.output.shape
-        ):
-            continue
+    for slot, weights in _float_layers(node) if _may_scale(node.op.expression) else ():
+        total = node.inputs[slot]
         x = argument(slot, total.dtype)
-        weights, line = Weights.of(total.producer), _line_from(x, node.op.expression, node.inputs)  # type: ignore[arg-type]
+        line = _line_from(x, node.op.expression, node.inputs)
         scales = bool(np.any(line.scale != 1))
-        if weights is None or (line.steps < 2 and not scales):
+        if line.steps < 2 and not scales:
             continue
         if _rounds(node.op.expression):
             return Declined("the result is rounded to integers")

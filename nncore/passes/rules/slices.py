@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nncore.ir import Node, Value
 from nncore.ir.access import Box
-from nncore.ops import Concat, Conv, Gather, Map, MatMul, Pad, Pick, Pool, Reduce, View, Window, constant_of
+from nncore.ops import Builder, Concat, Conv, Gather, Map, MatMul, Pad, Pick, Pool, Reduce, View, Window, constant_of
 from nncore.passes.layers import is_product
 from nncore.passes.rewriter import Editor, Replacement, rule
 from nncore.passes.rules.constants import is_static_map
@@ -16,11 +16,11 @@ from nncore.passes.rules.fusion import source_behind_moves
 TILED = Map, MatMul, Conv, Pool, Reduce, Gather, Pad, Concat
 
 
-def _cut(b: Editor, x: Value, box: Box) -> Value:
+def _cut(b: Builder, x: Value, box: Box) -> Value:
     return b.view(x, [Pick(axis, stop - start, start) for axis, (start, stop) in enumerate(box)])
 
 
-def compute_tile(b: Editor, node: Node, tile: Box) -> Value | None:
+def compute_tile(b: Builder, node: Node, tile: Box) -> Value | None:
     """A box of the node's result, from the boxes of its operands that its access map names."""
     op, types = node.op, node.input_types
     if isinstance(op, Conv) and op.groups > 1 and tile[-1] != (0, node.output.shape[-1]):

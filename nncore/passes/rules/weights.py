@@ -16,7 +16,6 @@ from nncore.ops.reductions import neutral
 from nncore.passes.broadcasting import compact
 from nncore.passes.layers import Weights
 from nncore.passes.rewriter import Editor, Replacement, rule
-from nncore.passes.rules.constants import is_static_map
 
 MOST_STATIC_NODES = 64
 
@@ -25,7 +24,9 @@ def _is_static(value: Value) -> bool:
     pending = [value]
     for _ in range(MOST_STATIC_NODES):
         node = pending.pop().producer
-        if node is None or node.op.bodies or isinstance(node.op, ReadState):
+        if node is None or node.op.bodies or type(node.op) is ReadState:
+            return False
+        if type(node.op) in (Conv, MatMul) and any(type(x.op) is not Constant for x in node.inputs):
             return False
         pending += node.inputs
         if not pending:
@@ -50,14 +51,16 @@ def fold_weights(b: Editor, node: Node) -> Replacement:
 
 def _still_narrow(b: Editor, node: Node, wide: Array) -> Value | None:
     """The product with the stored weights, if the real ones are those less a zero point, times a scale per channel."""
-    moves, widening = [], node.inputs[1].producer
-    while widening is not None and type(widening.op) in (View, Reshape):
-        moves.insert(0, widening.op)
-        widening = widening.inputs[0].producer
-    if widening is None or not is_static_map(widening) or node.op.w_zero:
-        return None
-    stored = max((x.op.array for x in widening.inputs), key=lambda array: (array.size, -bits(array.dtype)))
-    if stored.shape != widening.output.shape or bits(stored.dtype) >= bits(wide.dtype):
+    moves, source = [], node.inputs[1]
+    while source.producer and type(source.op) in (View, Reshape, Map):
+        largest = max(source.producer.inputs, key=lambda x: (x.type.size, -bits(x.dtype)))
+        if type(source.op) is not Map:
+            moves.insert(0, source.op)
+        elif largest.shape != source.shape:
+            return None
+        source = largest
+    stored = constant_of(source)
+    if stored is None or bits(stored.dtype) >= bits(wide.dtype) or node.op.w_zero:
         return None
     for move in moves:
         stored = move.reference(stored)
@@ -96,7 +99,7 @@ def _common_line(levels: Array, values: Array) -> tuple[int, Array] | None:
 def weights_to_the_right(b: Editor, node: Node) -> Replacement:
     """Kernels expect the constant second. The transposes often cancel with their neighbours."""
     w, x = node.inputs
-    if not _is_static(w) or _is_static(x):
+    if type(x.op) is Constant or not _is_static(w) or _is_static(x):
         return None
     op = dataclasses.replace(node.op, x_zero=node.op.w_zero, w_zero=node.op.x_zero)
     return b.move_axis(b.add(op, b.move_axis(x, -1, -2), b.move_axis(w, -1, -2)), -1, -2)

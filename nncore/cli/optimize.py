@@ -1,0 +1,42 @@
+"""`nncore optimize`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from nncore.cli import options
+from nncore.errors import UsageError
+from nncore.options import GOALS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-t", "--target", metavar="T", help="go on to the graph that this target's code is generated from")
+    add("--optimize", choices=GOALS, help="what to favour on that target (default: speed)")
+    add("--trace", **options.SWITCH, help="list each patch, and each that a rule declined, on standard error")
+    add("--stop-after", type=int, metavar="N", help="make no patch after number N; 0 shows the graph as imported")
+    add("--dot", **options.SWITCH, help="print the graph for Graphviz")
+    options.add_model(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from nncore import hooks, passes
+    from nncore.ir import to_dot, to_text
+    from nncore.model import fix, load_with
+    from nncore.samples import read_samples
+
+    if (arguments.stop_after or 0) < 0:
+        raise UsageError("--stop-after takes a patch's number, or 0")
+    target = arguments.target and hooks.find_target(arguments.target)
+    graph = load_with(arguments.model, options.options_of(arguments))
+    options.warn_of_plugins()
+    if target or arguments.inputs or graph.interface.unresolved:
+        graph, _ = fix(graph, read_samples(arguments.inputs, graph).each if arguments.inputs else ())
+    journal = passes.Journal(
+        (lambda patch: print(patch, file=sys.stderr)) if arguments.trace else None, arguments.stop_after
+    )
+    goal = arguments.optimize or "speed"
+    result = passes.prepare(graph, target, goal, journal) if target else passes.optimize(graph, journal)
+    print(to_dot(result) if arguments.dot else to_text(result))
+    print(f"patches: {journal.count}; nodes: {len(graph)} before, {len(result)} after", file=sys.stderr)
