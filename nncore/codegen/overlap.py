@@ -44,3 +44,13 @@ def row_major_lead(layer: Layer, slot: int = 0, pixels: int = 1, buffered: bool 
     pixel_bytes = layer.output.type.nbytes // count
     written = np.arange(count) if buffered else np.minimum(np.arange(count) + pixels, count)
     return max(0, int((written * pixel_bytes - needed_from).max()))
+
+
+def staged_lead(layer: Layer, image: int, block: int) -> int:
+    """`Code.lead` for a kernel that copies the inputs of `block` pixels aside before it writes any of them.
+
+    Blocks come in order, and start anew with each `image` pixels.
+    """
+    needed_from = np.minimum.accumulate(first_reads(layer)[::-1])[::-1]
+    starts = np.flatnonzero(np.arange(len(needed_from)) % image % block == 0)
+    return max(0, int((starts * (layer.output.type.nbytes // len(needed_from)) - needed_from[starts]).max()))

@@ -3,21 +3,23 @@ and vector code finishes them from there."""
 
 from __future__ import annotations
 
-import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
-from nncore.codegen.overlap import row_major_lead
-from nncore.codegen.summed.assembler import SummingAssembler
+from nncore.codegen.overlap import row_major_lead, staged_lead
+from nncore.codegen.summed.assembler import Machine
+from nncore.codegen.summed.finish import Layout, fits, write_finish
+from nncore.codegen.summed.recipe import Recipe, plan_sums
 from nncore.codegen.summed.tile import Depth, Panel, panel_function
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
 from nncore.codegen.vector.index import Int, ceil_div, round_up, smaller
-from nncore.codegen.vector.lanes import INT32, within
+from nncore.codegen.vector.lanes import within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging, widest_copy
 from nncore.codegen.vector.sweep import Sweep
+from nncore.codegen.vector.tile import panel_loops
 from nncore.codegen.vector.writer import Pointer, Unfit, Writer
-from nncore.ir.types import I8, I16, I32, I64, U8, limits
+from nncore.ir.types import I8, I16, I32, U8, limits
 from nncore.target import Code, Context, Layer
 
 _MOST_PIXELS = 16
@@ -42,23 +44,14 @@ class _Source:
         return self.depth.steps * columns * _STEP_COST + copies + (self.depth.run / 4 + 1 if self.sweep.staging else 0)
 
 
-def generate(machine: type[SummingAssembler], writer: Writer, layer: Layer, context: Context) -> Code:
-    problem = Problem.of(layer, context)
-    if problem.x.dtype not in (I8, U8, I16) or problem.accumulator not in (I32, I64):
-        raise Unfit("it does not sum integers of 8 or 16 bits")
-    if problem.w.array is None or problem.w.span is None or not within(problem.w.centred_span, limits(I16)):
-        raise Unfit("the weights are not constant integers of at most 16 bits")
+def generate(machine: Machine, writer: Writer, layer: Layer, context: Context, problem: Problem) -> Code:
     if problem.groups > 1 and problem.columns == problem.channels == 1:
         raise Unfit("it is depthwise")
-    if not within((problem.x.zero,) * 2, limits(problem.x.dtype)):
-        raise Unfit(f"the padding {problem.x.zero} is no value of {problem.x.dtype}")
     return _Dense(machine, writer, layer, context, problem).write()
 
 
 class _Dense:
-    def __init__(
-        self, machine: type[SummingAssembler], writer: Writer, layer: Layer, context: Context, problem: Problem
-    ) -> None:
+    def __init__(self, machine: Machine, writer: Writer, layer: Layer, context: Context, problem: Problem) -> None:
         self.machine, self.writer, self.layer, self.problem = machine, writer, layer, problem
         self.geometry = geometry = problem.geometry
         self.byte_weights = within(problem.w.centred_span, limits(I8))
@@ -69,7 +62,7 @@ class _Dense:
         self.line, step = sweep.line, sweep.pixel_step
         most = _MOST_PIXELS
         if self.source.patch:
-            self.line, step = geometry.pixels, self.source.depth.run
+            self.line, step = self.line if self.line >= _MOST_PIXELS else geometry.pixels, self.source.depth.run
             most = min(most, max(2, _MOST_PATCH_BYTES // (step * self.x_type.itemsize)))
         slab = geometry.pixels // geometry.positions[0]
         self.band = min(max(most // slab, 1) * slab, geometry.pixels) if staging else geometry.pixels
@@ -107,21 +100,25 @@ class _Dense:
 
     def _packed_weights(self) -> Pointer:
         problem, staging = self.problem, self.sweep.staging
-        bias = self.epilogue.take_bias()
-        span = problem.sum_span(bias)
-        if problem.accumulator == I64 and not within(span, INT32):
-            raise Unfit("the sums may need 64 bits")
-        self.epilogue.plan(span if within(span, INT32) else None)
-        starts = bias + problem.zero_correction(staging.fill if staging else problem.x.zero)
+        starts = plan_sums(self.epilogue, problem, staging.fill if staging else problem.x.zero)
         shape = problem.groups, problem.columns
         packed = self.panel.pack(problem.matrix.reshape(*shape, -1) + self.panel.w_zero, starts.reshape(shape))
         self.panels = ceil_div(problem.columns, self.panel.tiles * self.panel.channels)
         self.panel_bytes = packed.size // (problem.groups * self.panels)
         return self.writer.constant("weights", packed)
 
+    def _recipe(self) -> Recipe | None:
+        """None if C must finish the sums."""
+        with suppress(Unfit):
+            recipe = Recipe(self.machine, self.writer, self.epilogue)
+            return recipe if fits(recipe, self.layout) else None
+        return None
+
     def write(self) -> Code:
         writer, problem, geometry, panel, source = self.writer, self.problem, self.geometry, self.panel, self.source
         self.weights = self._packed_weights()
+        self.layout = Layout(1, writer.lanes * panel.most_pixels, writer.lanes, panel.most_pixels)
+        self.recipe = self._recipe()
         self.sums = writer.scratch("sums", I32, panel.tiles * panel.most_pixels * panel.channels)
         spare = self.machine.vector_bytes
         if source.patch:
@@ -137,9 +134,15 @@ class _Dense:
                     count = self.pixels if whole else writer.integer("count", smaller(self.pixels, end - pixel))
                     self._write_pixels(block.x, pixel, count, block.image * geometry.pixels)
         leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
-        leads[0] = row_major_lead(self.layer, 0, self.pixels)
+        leads[0] = (
+            staged_lead(self.layer, geometry.pixels, self.band)
+            if self.sweep.staging
+            else row_major_lead(self.layer, 0, self.pixels)
+        )
         form = f"{panel.pixels}x{panel.channels}, {panel.depth.lanes} lanes"
-        variant = form + ", patches" * bool(source.patch) + self.epilogue.note
+        variant = (
+            form + ", patches" * bool(source.patch) + (self.epilogue.note or ", finished in C" * (self.recipe is None))
+        )
         return writer.code(lead=leads, variant=variant)
 
     def _write_pixels(self, x: Pointer, pixel: Int, count: Int, first_row: Int) -> None:
@@ -152,16 +155,21 @@ class _Dense:
             if self.source.patch:
                 self._write_patches(self.source.patch, x, pixel, count)
             x = self.patches if self.source.patch else self.sweep.window(x, pixel)
-            with writer.loop("panel", 0, self.panels) as number:
-                weights = self.weights + (group * self.panels + number) * self.panel_bytes
+            for first, columns in panel_loops(writer, problem.columns, width):
+                weights = self.weights + (group * self.panels + first // width) * self.panel_bytes
                 writer.call(function.helper, count, x, weights, self.sums)
-                self._finish_panel(row, count, group * problem.columns, number * width)
+                if self.recipe:
+                    place = (group, problem.columns), (first, columns)
+                    write_finish(self.recipe, self.layout, self.sums, count, row, *place)
+                else:
+                    self._finish_in_c(row, count, group * problem.columns + first, columns)
 
     def _write_patches(self, patch: Depth, x: Pointer, pixel: Int, count: Int) -> None:
         """What a copy writes beyond its run, the next one replaces."""
         writer, carrier = self.writer, widest_copy(self.writer, self.x_type)
+        first = self.sweep.window(x, pixel) if self.line <= self.sweep.line else None
         with writer.loop("i", 0, count) as index:
-            source = self.sweep.window(x, pixel + index)
+            source = first + index * self.sweep.pixel_step if first else self.sweep.window(x, pixel + index)
             target = writer.pointer("to", self.patches + index * self.problem.depth, writable=True)
             for number, run in enumerate(patch.runs):
                 for start in patch.starts:
@@ -169,21 +177,9 @@ class _Dense:
                         "store", target + (number * patch.run + start), writer.load(source + run + start, carrier)
                     )
 
-    def _finish_panel(self, row: Int, count: Int, first: Int, start: Int) -> None:
-        writer, panel, columns, lanes = self.writer, self.panel, self.problem.columns, self.writer.lanes
-        width, rest = panel.tiles * panel.channels, columns % lanes
-        whole = width if columns % width == 0 else writer.integer("whole", smaller(width, columns - rest - start))
-        if panel.pixels == 1 and isinstance(whole, int):
-            step = math.gcd(whole, 4 * lanes) if whole else lanes
-        else:
-            step = lanes
-        if whole != 0:
-            with writer.loop("c", 0, whole, step) as column:
-                self._finish_columns(self.sums + column * panel.most_pixels, row, count, first + start + column, step)
-        if rest:
-            column = (columns - rest) % width
-            with writer.block(f"if ({start} == {columns - rest - column})" if self.panels > 1 else ""):
-                self._finish_columns(self.sums + column * panel.most_pixels, row, count, first + columns - rest, rest)
-
-    def _finish_columns(self, sums: Pointer, row: Int, rows: Int, column: Int, count: int) -> None:
-        self.epilogue.finish_rows(sums, self.writer.lanes, row, rows, column, count)
+    def _finish_in_c(self, row: Int, rows: Int, first: Int, columns: int) -> None:
+        lanes = self.writer.lanes
+        with self.writer.block():
+            for column, count in panel_loops(self.writer, columns, lanes, name="c"):
+                sums = self.sums + column * self.panel.most_pixels
+                self.epilogue.finish_rows(sums, lanes, row, rows, first + column, count)

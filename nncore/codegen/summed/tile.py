@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from nncore.codegen.registers.assembler import Function, Register
-from nncore.codegen.summed.assembler import SummingAssembler
+from nncore.codegen.summed.assembler import Machine, SummingAssembler
 from nncore.ir import Array, DType
 from nncore.ir.types import I32, U8
 
@@ -70,7 +70,7 @@ class Panel:
 
 
 @lru_cache(maxsize=256)
-def panel_function(machine: type[SummingAssembler], panel: Panel) -> Function:
+def panel_function(machine: Machine, panel: Panel) -> Function:
     return _Printer(machine(4), panel).function()
 
 
@@ -86,12 +86,12 @@ class _Printer:
 
     def function(self) -> Function:
         asm, panel = self.asm, self.panel
-        count, first, self.w, self.out = (self._moved(register) for register in asm.given)
+        count, first, self.w, self.out = asm.reserve_sums()
         remaining = asm.variable(count, held=False)
         self.x = [first, *asm.take(panel.pixels - 1)]
-        asm.used.update(self.sums)
         if self.zero:
-            asm.splat(self.zero, panel.w_zero, self.depth.lanes)
+            asm.splat(self.zero, zero := asm.constant(panel.w_zero), self.depth.lanes)
+            asm.release(zero)
         stride = panel.pixel_stride * panel.x_type.itemsize
         again, done = asm.new_label(), asm.new_label()
         asm.place(again)
@@ -120,14 +120,6 @@ class _Printer:
             asm.place(done)
         comment = f"Sums {panel.tiles * panel.channels} channels of some pixels, in {self.depth.steps} steps each."
         return asm.function("sums", comment, ["int pixels", "const void *x", "const void *weights", "int32_t *sums"])
-
-    def _moved(self, argument: Register) -> Register:
-        """Out of the way of the sums."""
-        if argument in self.asm.registers:
-            return argument
-        (register,) = self.asm.take(1)
-        self.asm.move(register, argument)
-        return register
 
     @property
     def _weight_step(self) -> int:

@@ -81,7 +81,7 @@ class Epilogue:
         self.lowered: Scalar | None = None
         self.obstacle = ""
         """Why the expression is computed one element at a time."""
-        self._tables: dict[Scalar, Array] = {}
+        self.tables: dict[Scalar, Array] = {}
         self._line: tuple[Scalar, float_line.Line, Span, bool] | None = None
 
     @staticmethod
@@ -161,7 +161,7 @@ class Epilogue:
             self._check_words(self.lowered)
         except Unfit as error:
             self.lowered, self.obstacle = None, str(error)
-        self._tables = lowering.tables
+        self.tables = lowering.tables
 
     @property
     def note(self) -> str:
@@ -229,7 +229,7 @@ class Epilogue:
         leaves = [part for part in self.lowered.walk() if not part.operands] if self.lowered else []
         literals = {part: self.writer.splat(part.value, lane_type(part)) for part in leaves if part.name == "literal"}
         return [
-            literals | {part: self._table(part, column + at) for part in leaves if part in self._tables}
+            literals | {part: self._table(part, column + at) for part in leaves if part in self.tables}
             for at in range(0, count, self.writer.lanes)
         ]
 
@@ -278,7 +278,7 @@ class Epilogue:
         return values[self.lowered]
 
     def _table(self, part: Scalar, column: Int) -> Vector:
-        values = self._tables[part]
+        values = self.tables[part]
         padded = np.pad(values, (0, round_up(len(values), self.writer.lanes) + self.writer.lanes - len(values)), "edge")
         return self.writer.load(self.writer.table("channels", padded) + column, lane_type(part))
 

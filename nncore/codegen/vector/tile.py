@@ -28,7 +28,7 @@ class Tile:
 
 
 def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, depth: int) -> Tile:
-    """The cheapest tile that the registers hold. Rows lie at even distances only within each `line` of them, unless 0."""
+    """The cheapest that the registers hold. Rows lie at even distances only within each `line` of them, unless 0."""
     total, left, right = (isa.spans.get(name, 1) for name in product.dot.operands)
     budget = isa.registers - product.dot.temporaries
     vectors, steps = ceil_div(columns, isa.lanes), depth // product.depth
@@ -51,19 +51,20 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         for holds in (True, False)
         if height * width * total + (width * right + left if holds else height * left + right) <= budget
         if not product.pairs_rows or (holds and (height % 2 == 0 or height == rows))
+        if not product.w.halves or width % 2 == 0 or width == vectors
         if height <= _MOST_POINTERS or line % height == 0
     ]
     return min(tiles, key=cost)
 
 
 def panel_loops(
-    writer: Writer, columns: int, width: int, panels: tuple[Int, Int] | None = None
+    writer: Writer, columns: int, width: int, panels: tuple[Int, Int] | None = None, name: str = "p"
 ) -> Iterator[tuple[Int, int]]:
     """Yields (first column, count) inside the loop over the whole panels, and then for the narrower last one."""
     whole, rest = divmod(columns, width)
     first, last = panels or (0, ceil_div(columns, width))
     if whole:
-        with writer.loop("p", first, smaller(last, whole) if rest else last) as panel:
+        with writer.loop(name, first, smaller(last, whole) if rest else last) as panel:
             yield panel * width, width
     if rest:
         with writer.block("" if isinstance(last, int) else f"if ({first} <= {whole} && {whole} < {last})"):
@@ -97,6 +98,8 @@ def add_products(
         return product.x.load(writer, rows[row], "broadcast")
 
     def right(vector: int) -> Vector:
+        if product.w.halves:
+            return product.w.load_half(writer, weights[vector // 2], upper=vector % 2 == 1)
         return product.w.load(writer, weights[vector], count=columns and columns - vector * writer.lanes)
 
     if tile.holds_weights:

@@ -151,7 +151,7 @@ _FOUR_STEPS = {
 NEON = api.Isa(
     "neon",
     lanes=4,
-    registers=32,
+    registers=28,  # a few are left for loads that the compiler starts early
     types={
         "i32": "int32x4_t",
         "f32": "float32x4_t",
