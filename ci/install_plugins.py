@@ -5,4 +5,6 @@ import sys
 from pathlib import Path
 
 plugins = sorted(path.parent for path in Path(__file__).resolve().parent.parent.glob("plugins/*/pyproject.toml"))
-sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", "--quiet", *plugins]))
+sys.exit(
+    subprocess.call([sys.executable, "-m", "pip", "install", "--quiet", *(f"{plugin}[test]" for plugin in plugins)])
+)

@@ -1,4 +1,4 @@
-"""Trains a classifier of 8x8 handwritten digits, and writes it with some test images and their answers.
+"""Trains a classifier of 8x8 handwritten digits, and writes it with training images, test images and answers.
 
 usage: python train.py [FOLDER]
 
@@ -41,6 +41,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(to_onnx(classifier), folder / "digits.onnx")
     # An axis in front of the input's own two makes each array a list of samples.
+    np.savez(folder / "calibration.npz", image=train[:200, None])
     np.savez(folder / "images.npz", image=test[:, None])
     np.savez(folder / "answers.npz", probabilities=classifier.predict_proba(test)[:, None])
     print(f"{folder / 'digits.onnx'}: {classifier.score(test, test_labels):.1%} right on {len(test)} unseen images")

@@ -66,9 +66,9 @@ def _facts(pairs: Iterable[tuple[str, Any]]) -> str:
 def _anything(facts: Any) -> str:
     """Facts of any form that JSON has. A list of records becomes a table."""
     if isinstance(facts, Mapping):
-        return _facts((str(key).replace("_", " "), fact) for key, fact in facts.items() if fact is not None)
+        return _facts((str(key).replace("_", " "), fact) for key, fact in facts.items() if fact not in (None, [], ()))
     if not isinstance(facts, list | tuple):
-        return "" if facts is None else _text(facts)
+        return "" if facts is None else ("no", "yes")[facts] if isinstance(facts, bool) else _text(facts)
     if not facts or not all(isinstance(row, Mapping) for row in facts):
         return ", ".join(map(_anything, facts))
     keys = list(dict.fromkeys(key for row in facts for key in row))

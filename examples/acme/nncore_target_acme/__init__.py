@@ -1,0 +1,1 @@
+"""The made-up chips of the plugin guide, docs/plugins.md."""

@@ -1,0 +1,73 @@
+"""Runs what the pages show: blocks of `sh` and `python` in order, with `toml` saved and `c` compiled."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nncore.cli import COMMANDS, main
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    "getting-started": "nncore_target_cortex_m",
+    "commands": None,
+    "python": None,
+    "packages": None,
+    "targets": None,
+    "pytorch": "torch",
+    "keras": "tensorflow",
+}
+"""Each with the module that it needs."""
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    runpy.run_path(ROOT / "examples/digits/train.py")["main"](folder)
+    return folder
+
+
+def run_line(line):
+    program, *words = shlex.split(line)
+    if program == "nncore":
+        assert main(words) == 0, line
+    elif words != ["examples/digits/train.py"]:  # the fixture has run that
+        subprocess.run([shutil.which(program) or pytest.skip(f"needs {program}"), *words], check=True)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_page(page, digits, tmp_path, monkeypatch):
+    pytest.importorskip(PAGES[page] or "nncore")
+    monkeypatch.chdir(shutil.copytree(digits, tmp_path / "work"))
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.M | re.S)
+    assert any(language != "text" for language, _ in blocks)
+    for language, text in blocks:
+        if language == "sh":
+            for line in text.splitlines():
+                run_line(line)
+        elif language == "python":
+            exec(text, {})
+        elif language == "toml":
+            Path("nncore.toml").write_text(text)
+        elif language == "c":
+            Path("shown.c").write_text(text)
+            run_line("cc -std=c11 -Wall -Wextra -Wpedantic -Werror -Iout -c shown.c")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_documented(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    options = set(re.findall(r"--[a-z][a-z-]+[a-z]\b", capsys.readouterr().out)) - {"--verify"}
+    assert f"nncore {command}" in manual and not [option for option in options if option not in manual]
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"

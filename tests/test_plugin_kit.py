@@ -1,0 +1,50 @@
+"""Installs what `new-target` writes, and the guide's plugins, each into a folder of its own, and runs their tests."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.small_models import command, contents
+
+ROOT = Path(__file__).parent.parent
+
+
+def install_and_test(package, *options):
+    site = package.parent / "site"
+    pip = ["pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site, package]
+    for words in (pip, ["pytest", "-q", "-p", "no:cacheprovider", package / "tests", *options]):
+        done = subprocess.run(
+            [sys.executable, "-m", *words],
+            cwd=package.parent,
+            env={**os.environ, "PYTHONPATH": str(site)},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_new_target_installs_and_conforms(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert command(capsys, "new-target", "my-chip.2").status == 0
+    install_and_test(tmp_path / "nncore-target-my-chip.2", "-k", "not (float32 or int16 or uint8)")
+
+
+@pytest.mark.parametrize("name", ["../up", "two words", "generic", "native", "x86", "mine"])
+def test_a_bad_name_writes_nothing(capsys, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path("nncore-target-mine").mkdir()
+    assert command(capsys, "new-target", name).status == 2
+    assert not contents(tmp_path)
+
+
+def test_the_guides_plugins(tmp_path):
+    install_and_test(shutil.copytree(ROOT / "examples/acme", tmp_path / "acme"))
+
+
+@pytest.mark.parametrize("module", ["dsp", "checker", "planner", "custom_operator", "npu"])
+def test_the_guide_shows_the_code_that_is_tested(module):
+    source = (ROOT / f"examples/acme/nncore_target_acme/{module}.py").read_text("utf-8")
+    assert source in (ROOT / "docs/plugins.md").read_text("utf-8")
