@@ -27,9 +27,16 @@ _TANH = (
     (1.0, 0.467143426, 0.0258769884, 0.000328563735, 7.77657158e-07),
 )
 _ERF = (
-    (1.12837915, 0.190406954, 0.0527487923, 0.0037656391, 0.000284883432, 2.05008625e-06),
-    (1.0, 0.502076511, 0.114109317, 0.0149692608, 0.00116254127, 3.80917414e-05),
+    0.070523701,
+    0.042275289,
+    0.00929082821,
+    1.35295051e-4,
+    2.61325572e-4,
+    7.48872602e-5,
+    -1.72159561e-5,
+    3.05010141e-6,
 )
+"""`(erfc(x) ** (-1 / 16) - 1) / x`."""
 
 
 class Elementary:
@@ -63,7 +70,12 @@ class Elementary:
 
     def erf(self, x: Scalar) -> Scalar:
         if self.single:
-            return self._odd_ratio(x.clamp(-3.92, 3.92), *_ERF).clamp(-1, 1)
+            # By way of erf / erfc, whose error vanishes near 1. A GELU's tail is all in the last bits there.
+            size = abs(x).min(4.5)
+            odds = size * self._polynomial(size, _ERF)
+            for _ in range(4):
+                odds = odds * (odds + 2)
+            return self._with_sign(odds / (odds + 1), x)
         x = x.clamp(-6, 6)
         series = [2**n / math.prod(range(1, 2 * n + 2, 2)) for n in range(110)]
         return (x * self._polynomial(x * x, series) * self.exp(-(x * x)) * (2 / math.sqrt(math.pi))).clamp(-1, 1)
