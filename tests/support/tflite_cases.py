@@ -178,6 +178,12 @@ def pool(m, name):
     return single(name, [x], m.like(x), "Pool2D", filterWidth=m.size(1, 8), filterHeight=m.size(1, 4), **m.window())
 
 
+@case("AVERAGE_POOL_2D/wide", both=(I8, I16))
+def wide_pool(m, name):
+    x = m.tensor(1, 100, 100, 3)
+    return single(name, [x], m.like(x), "Pool2D", filterWidth=99, filterHeight=98, padding=1, strideW=1, strideH=1)
+
+
 @case("ADD SUB MUL", both=(F32, I8, I16), litert=(U8, I64))
 @case("ADD MUL", both=(I32,))
 @case("SUB", litert=(I32,))
@@ -296,6 +302,11 @@ def softmax(m, name):
     return single(
         name, [m.tensor(60, m.pick(1, 3, 10, 200), reach=m.pick(1, 8, 40))], y, "Softmax", beta=m.pick(1, 0.7)
     )
+
+
+@case("SOFTMAX/long", both=(I8,))
+def long_softmax(m, name):
+    return single(name, [m.tensor(2, 5000, reach=40)], probabilities(I8), "Softmax", beta=1)
 
 
 @case("LOG_SOFTMAX", both=(F32, I8), litert=(U8,))

@@ -111,8 +111,9 @@ def _subgraph(subgraph, model, schema):
             entry.customCode, operator.customOptions = each.name, list(flexbuffers.Dumps(each.custom))
         if each.options:
             table, fields = f"{each.options[0]}Options", each.options[1]
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
-            operator.builtinOptions = filled(getattr(schema, f"{table}T")(), **fields)
+            union = "" if hasattr(schema.BuiltinOptions, table) else "2"
+            setattr(operator, f"builtinOptions{union}Type", getattr(getattr(schema, f"BuiltinOptions{union}"), table))
+            setattr(operator, f"builtinOptions{union}", filled(getattr(schema, f"{table}T")(), **fields))
         model.operatorCodes.append(entry)
         result.operators.append(operator)
     result.outputs = indices(subgraph.outputs)

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from flatbuffers import number_types
+from flatbuffers import packer
 
 from nncore.errors import ModelError
 
-_SCALARS = {
-    "bool": number_types.BoolFlags,
-    "int8": number_types.Int8Flags,
-    "uint8": number_types.Uint8Flags,
-    "int32": number_types.Int32Flags,
-    "uint32": number_types.Uint32Flags,
-    "uint64": number_types.Uint64Flags,
-    "float32": number_types.Float32Flags,
-}
+_SCALARS = {name: getattr(packer, name) for name in ("int8", "uint8", "int32", "uint32", "uint64", "float32")}
+_SCALARS["bool"] = packer.boolean
+_word = packer.uoffset.unpack_from
 
 
 def damaged(cause: str) -> ModelError:
@@ -35,8 +29,11 @@ class Table:
     description through `having`. An absent vector is empty, and an absent table holds its defaults.
     """
 
+    __slots__ = ("_data", "_offsets", "_position", "_readers")
+
     def __init__(self, data: bytes, position: int | None, fields: str = "") -> None:
-        self._data, self._position, self._fields = data, position, _parse(fields)
+        self._data, self._position, self._readers = data, position, _readers(fields)
+        self._offsets = _offsets(data, position) if fields and position is not None else ()
 
     @staticmethod
     def root(data: bytes, fields: str) -> Table:
@@ -49,34 +46,65 @@ class Table:
         return self._position is not None
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self._fields:
-            raise AttributeError(name)
         try:
-            return self._read(*self._fields[name])
-        except (struct.error, TypeError, ValueError):  # the library's three ways of meeting a bad offset
+            slot, read, default = self._readers[name]
+        except KeyError:
+            raise AttributeError(name) from None
+        offsets = self._offsets
+        if slot >= len(offsets) or not offsets[slot]:
+            return default
+        try:
+            return read(self._data, (self._position or 0) + offsets[slot])
+        except (struct.error, ValueError):
             raise damaged(f"its field {name!r} lies outside it") from None
 
-    def _read(self, slot: int, kind: str, default: int) -> Any:
-        table = flatbuffers.table.Table(self._data, self._position or 0)
-        offset = table.Offset(4 + 2 * slot) if self else 0
-        if kind in _SCALARS:
-            flags = _SCALARS[kind]
-            return table.Get(flags, table.Pos + offset) if offset else flags.py_type(default)
-        if kind == "table":
-            return Table(self._data, table.Indirect(table.Pos + offset) if offset else None)
-        element = {"string": "uint8", "[table]": "uint32"}.get(kind, kind.strip("[]"))
-        start, count = (table.Vector(offset), table.VectorLen(offset)) if offset else (0, 0)
-        vector = np.frombuffer(self._data, element, count, start)
-        if kind == "[table]":
-            return [Table(self._data, start + 4 * index + step) for index, step in enumerate(vector.tolist())]
-        return vector.tobytes().decode(errors="replace") if kind == "string" else vector
+
+def _offsets(data: bytes, position: int) -> tuple[int, ...]:
+    """Where each field lies within a table, from its vtable; 0 if it is absent."""
+    try:
+        start = position - packer.soffset.unpack_from(data, position)[0]
+        if start >= 0:
+            return struct.unpack_from(
+                f"<{min(packer.voffset.unpack_from(data, start)[0] // 2 - 2, 16)}H", data, start + 4
+            )
+    except struct.error:
+        pass
+    raise damaged("a table lies outside it")
+
+
+def _vector(dtype: np.dtype[Any], data: bytes, position: int) -> np.ndarray[Any, Any]:
+    start = position + _word(data, position)[0]
+    return np.frombuffer(data, dtype, _word(data, start)[0], start + 4)
+
+
+def _tables(data: bytes, position: int) -> list[Table]:
+    first = position + _word(data, position)[0] + 4
+    steps = _vector(np.dtype("uint32"), data, position).tolist()
+    return [Table(data, first + 4 * index + step) for index, step in enumerate(steps)]
+
+
+def _reader(kind: str, default: int) -> tuple[Callable[[bytes, int], Any], Any]:
+    """How to read a field of one kind, and what stands for an absent one."""
+    if kind in _SCALARS:
+        unpack = _SCALARS[kind].unpack_from
+        return lambda data, position: unpack(data, position)[0], np.dtype(kind).type(default).item()
+    if kind == "table":
+        return lambda data, position: Table(data, position + _word(data, position)[0]), Table(b"", None)
+    if kind == "[table]":
+        return _tables, ()
+    if kind == "string":
+        letters = partial(_vector, np.dtype("uint8"))
+        return lambda data, position: letters(data, position).tobytes().decode(errors="replace"), ""
+    element = np.dtype(kind.strip("[]"))
+    return partial(_vector, element), np.empty(0, element)
 
 
 @cache
-def _parse(fields: str) -> dict[str, tuple[int, str, int]]:
-    parsed = {}
+def _readers(fields: str) -> dict[str, tuple[int, Callable[[Any, Any], Any], Any]]:
+    readers = {}
     for slot, field in enumerate(fields.split()):
         name, _, rest = field.partition(":")
         kind, _, default = rest.partition("=")
-        parsed[name] = slot, kind, int(default or 0)
-    return parsed
+        if kind:
+            readers[name] = slot, *_reader(kind, int(default or 0))
+    return readers

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
 from nncore.frontend.options import ImportOptions, add_inputs
 from nncore.frontend.shared.capacities import give_capacities
@@ -27,7 +29,8 @@ _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 def load_tflite(data: bytes, options: ImportOptions | None = None) -> Graph:
     """The typed graph of a TFLite or Circle file's main subgraph."""
-    return _Import(read_model(data), options or ImportOptions()).graph()
+    with np.errstate(all="ignore"):  # odd scales and weights are refused or kept, and need no warning
+        return _Import(read_model(data), options or ImportOptions()).graph()
 
 
 def declared_type(record: TensorRecord, name: str) -> Type:
@@ -172,6 +175,9 @@ class _Import:
         return tensor
 
     def _merge_declared(self, value: Value, record: TensorRecord) -> None:
+        if value.type.dims == record.signature:
+            value.declared = value.declared or value.type
+            return
         declared = declared_type(record, record.name)
         value.declared = value.declared or declared
         pairs = zip(declared.shape, value.shape, strict=False)

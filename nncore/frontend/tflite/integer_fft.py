@@ -93,7 +93,8 @@ def _mirror_parts(b: Builder, z: Value, half: int, sign: int) -> tuple[Value, Va
 def _complex_fft(b: Builder, z: Value, sign: int) -> Value:
     """Decimation in time. After each stage, `z` holds the spectra, `done` long, of ever fewer interleaved sequences."""
     rows, n = z.shape[1], int(z.shape[2])
-    radices, rest = [], n
+    radices: list[int] = []
+    rest = n
     for radix in 4, 2, 3, 5:
         while rest % radix == 0:
             radices, rest = [radix, *radices], rest // radix

@@ -19,6 +19,7 @@ from nncore.ir.types import dtype_named, is_integer
 
 MOST_AXES = 32
 _NOT_NUMBERS = ("string", "resource", "variant", "complex", "ggml", "mx")
+_NO_BYTES, _NO_ZERO_POINT = np.empty(0, np.uint8), np.zeros(1, np.int64)
 
 Item = TypeVar("Item")
 
@@ -33,7 +34,7 @@ class TensorRecord:
     signature: tuple[int, ...] = ()
     """The declared shape, with -1 for an open dimension."""
     scales: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    zeros: Array = field(default_factory=lambda: np.zeros(1, np.int64))
+    zeros: Array = field(default_factory=lambda: _NO_ZERO_POINT)
     axis: int = 0
     """The axis that the scales run along, if there are several."""
     data: Array | None = None
@@ -143,10 +144,10 @@ class _Reader:
         return np.frombuffer(self.data, np.uint8, size, offset)
 
     def _tensor(self, table: Table, position: int) -> TensorRecord:
-        name, shape, signature = table.name or f"tensor{position}", table.shape, table.signature
-        if len(shape) > MOST_AXES or np.any(shape < 0) or math.prod(filter(None, shape.tolist())) > LARGEST:
+        name, declared = table.name or f"tensor{position}", tuple(table.shape[: MOST_AXES + 1].tolist())
+        if len(declared) > MOST_AXES or min(declared, default=0) < 0 or math.prod(filter(None, declared)) > LARGEST:
             raise damaged(f"the tensor {name!r} has an impossible shape")
-        declared = tuple(shape.tolist())
+        signature, sparsity, buffer = table.signature, table.sparsity, table.buffer
         type_name = self.format.types.get(table.type)
         if type_name is None:
             raise damaged(f"the tensor {name!r} has the unknown type {table.type}")
@@ -155,19 +156,19 @@ class _Reader:
         if table.indirect or quantization.details:
             how = "external or compressed data" if table.indirect else "blockwise or custom quantisation"
             raise Unsupported(f"the tensor {name!r} has {how}; export it with plain per-channel weights")
-        if not np.all((scales >= 0) & (scales < np.inf)):
+        if len(scales) and not 0 <= scales.min() <= scales.max() < np.inf:
             raise damaged(f"the tensor {name!r} has a quantisation scale that is negative or not finite")
-        raw = item(self.buffers, table.buffer, "buffer") if table.buffer else np.empty(0, np.uint8)
+        raw = item(self.buffers, buffer, "buffer") if buffer else _NO_BYTES
         data = None
-        if (raw.size or table.sparsity or 0 in declared) and not type_name.startswith(_NOT_NUMBERS):
-            data = decode(raw, dtype_named(type_name), declared, table.sparsity, name)
+        if (raw.size or sparsity or 0 in declared) and not type_name.startswith(_NOT_NUMBERS):
+            data = decode(raw, dtype_named(type_name), declared, sparsity, name)
         return TensorRecord(
             name,
             type_name,
             declared,
-            tuple(signature.tolist()) if len(signature) == len(shape) else declared,
+            tuple(signature.tolist()) if len(signature) == len(declared) else declared,
             scales,
-            zeros if len(zeros) else np.zeros(1, np.int64),
+            zeros if len(zeros) else _NO_ZERO_POINT,
             quantization.axis,
             data,
             table.is_variable,

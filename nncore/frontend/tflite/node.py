@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -158,24 +158,25 @@ class Importer:
 
     function: Callable[..., Results]
     options: str = ""
-    """The fields of a builtin's options, as `Table` takes them."""
+    """The fields of a builtin's options, as `Table` takes them. One that calls a subgraph ends in `subgraph`."""
     types: str = ""
     """For the manual: the types that it takes."""
-    signature: inspect.Signature = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "signature", inspect.signature(self.function))
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[1:]
 
     def __call__(self, node: Node, operands: Sequence[Tensor | None]) -> list[Any]:
-        try:
-            bound = self.signature.bind(node, *operands)
-        except TypeError:
-            raise ModelError(f"it cannot take {len(operands)} inputs") from None
-        for name, operand in bound.arguments.items():
-            parameter = self.signature.parameters[name]
-            optional = parameter.default is None or "None" in str(parameter.annotation)
-            if not optional and any(each is None for each in (operand if isinstance(operand, tuple) else [operand])):
-                raise ModelError(f"its input {name!r} is missing")
+        parameters = self._parameters
+        if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+            parameters = parameters[:-1] + parameters[-1:] * (len(operands) - len(parameters) + 1)
+        require(len(operands) <= len(parameters), f"it cannot take {len(operands)} inputs")
+        for place, parameter in enumerate(parameters):
+            is_given = place < len(operands)
+            if is_given and operands[place] is not None:
+                continue
+            is_optional = "None" in str(parameter.annotation) if is_given else parameter.default is None
+            require(is_optional, f"its input {parameter.name!r} is missing")
         results = self.function(node, *operands)
         return list(results) if isinstance(results, list | tuple) else [results]
 

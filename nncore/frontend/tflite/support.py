@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from nncore.errors import Unsupported
 from nncore.frontend.tflite import operators  # noqa: F401  (fills IMPORTERS)
-from nncore.frontend.tflite.model import Subgraph
+from nncore.frontend.tflite.model import Subgraph, item
 from nncore.frontend.tflite.node import IMPORTERS, Importer, Node, Results, Tensor
 
 PLUGIN_DOMAIN = "tflite"
 """The domain in which a plugin's `OperatorSet` holds TFLite and Circle operators."""
 
-_REASONS = {
+REASONS = {
     "it works on strings or hash tables": "HASHTABLE* LSH_PROJECTION SKIP_GRAM",
     "it is a TensorFlow operator; convert with TFLITE_BUILTINS alone": "Flex*",
     "it holds a model that was compiled for an accelerator; use the model from before that step": (
         "DELEGATE RUN_MODEL edgetpu-custom-op ethos-u"
     ),
     "no runtime implements it": "CALL CONCAT_EMBEDDINGS PLACEHOLDER_FOR_GREATER_OP_CODES",
-    "it is StableHLO; convert to TFLite's own operators": "STABLEHLO_* REDUCE_WINDOW",
+    "of StableHLO, only composites are read; convert to TFLite's own operators": "STABLEHLO_* REDUCE_WINDOW",
     "its output is random; draw the numbers outside the model": "RANDOM_* MULTINOMIAL",
     "export it as two RNNs": "BIDIRECTIONAL_SEQUENCE_RNN",
     "export it as a GATHER and a sum": "EMBEDDING_LOOKUP_SPARSE",
@@ -31,7 +32,7 @@ _REASONS = {
 
 
 def reason_against(name: str) -> str | None:
-    for reason, listed in _REASONS.items():
+    for reason, listed in REASONS.items():
         if any(name == each or (each.endswith("*") and name.startswith(each[:-1])) for each in listed.split()):
             return reason
     return None
@@ -40,7 +41,7 @@ def reason_against(name: str) -> str | None:
 def importers_for(subgraphs: Sequence[Subgraph], plugins: Sequence[Any]) -> dict[str, Importer]:
     """The importer of each operator in a model. Raises one error that lists all those that have none."""
     users: dict[str, list[str]] = {}
-    for subgraph in subgraphs:
+    for subgraph in _reachable(subgraphs):
         for position, record in enumerate(subgraph.operators):
             users.setdefault(record.name, []).append(record.outputs[0].name if record.outputs else f"#{position}")
     importers, lines = {}, []
@@ -56,6 +57,18 @@ def importers_for(subgraphs: Sequence[Subgraph], plugins: Sequence[Any]) -> dict
         way_out = "\nexport the model without them, or add them with a plugin"
         raise Unsupported(f"these operators are not supported:{''.join(lines)}{way_out}")
     return importers
+
+
+def _reachable(subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
+    """A file may also hold others, such as those that train or validate it."""
+    found = [subgraphs[0]]
+    for subgraph in found:
+        for record in subgraph.operators:
+            fields = IMPORTERS[record.name].options if record.name in IMPORTERS else ""
+            for name in re.findall(r"(\w*subgraph):", fields):
+                called = item(subgraphs, getattr(record.options.having(fields), name), "subgraph")
+                found += [called] * (called not in found)
+    return found
 
 
 def _from_plugin(added: Any) -> Importer:

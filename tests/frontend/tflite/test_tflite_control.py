@@ -28,7 +28,7 @@ class Body:
     def __init__(self, *inputs):
         self.inputs, self.operators = [Tensor(x.dtype, x.shape, between=x.between) for x in inputs], []
 
-    def op(self, name, inputs, like=None, table=None, **options):
+    def op(self, name, inputs, like=None, table=None, /, **options):
         outputs = [Tensor(x.dtype, x.shape) for x in (like if isinstance(like, list) else [like or inputs[0]])]
         self.operators.append(Operator(name, inputs, outputs, table and (table, options)))
         return outputs if isinstance(like, list) else outputs[0]
@@ -91,6 +91,16 @@ def test_only_the_branch_that_runs_updates_a_variable():
     then, otherwise = Body(chosen), Body(chosen)
     sides = then.returning(then.accumulate(*then.inputs)), otherwise.returning(otherwise.op("NEG", otherwise.inputs))
     check([main.returning(chosen, main.accumulate(chosen)), *sides, initialiser()], runs=8)
+
+
+def test_a_composite_runs_its_decomposition_and_unused_subgraphs_are_ignored():
+    main = Body(Tensor(F32, (3,)))
+    inner, unused = Body(*main.inputs), Body(*main.inputs)
+    fields = {"name": "double", "decompositionSubgraphIndex": 1, "compositeAttributes": [0]}
+    result = main.op("STABLEHLO_COMPOSITE", main.inputs, None, "StableHLOComposite", **fields)
+    doubled, refused = inner.add(*inner.inputs * 2), unused.op("MULTINOMIAL", unused.inputs)
+    data = write([main.returning(result), inner.returning(doubled), unused.returning(refused)])
+    assert on_golden(data, [[np.float32([1, 2, 3])]])[0][0].tolist() == [2, 4, 6]
 
 
 def running_sums(first):

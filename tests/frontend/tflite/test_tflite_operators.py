@@ -1,6 +1,7 @@
 """Every operator and element type, against the runtimes themselves."""
 
 import pytest
+from support import tflite_manual
 from support.sanitized import run_graph
 from support.tflite_cases import CASES
 from support.tflite_models import assert_same, on_golden, on_litert, on_micro, write
@@ -10,6 +11,7 @@ from nncore.frontend.tflite.node import IMPORTERS
 
 SEEDS = [pytest.param(range(3), id="few"), pytest.param(range(3, 24), id="many", marks=pytest.mark.slow)]
 TESTED_ELSEWHERE = """ASSIGN_VARIABLE CALL_ONCE DENSIFY GRU IF INSTANCE_NORM READ_VARIABLE RMS_NORM ROPE
+    STABLEHLO_COMPOSITE
     UNIQUE VAR_HANDLE WHERE WHILE"""
 
 
@@ -30,7 +32,7 @@ def test_equals_litert(case, seeds):
 @pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("case", [case for case in CASES if case.micro], ids=str)
 def test_equals_tflite_micro(case, seeds):
-    pytest.importorskip("tflite_micro", reason="`tox -e exports` installs it")
+    pytest.importorskip("tflite_micro", reason="it has wheels for few platforms")
     for seed in seeds:
         subgraphs, samples = case.make(seed)
         got = on_golden(write(subgraphs), samples)
@@ -56,3 +58,7 @@ def test_compiled_code_equals_the_golden_model(case):
 def test_every_importer_has_a_case():
     covered = {operator.name for case in CASES for operator in case.make(0)[0][0].operators}
     assert set(IMPORTERS) - covered == set(TESTED_ELSEWHERE.split())
+
+
+def test_the_manual_is_current():
+    assert tflite_manual.PAGE.read_text() == tflite_manual.page(), "run tests/support/tflite_manual.py"

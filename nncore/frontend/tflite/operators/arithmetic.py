@@ -163,7 +163,7 @@ _PLAIN: dict[str, tuple[Callable[[Scalar, Scalar], Scalar], str]] = {
     "FLOOR_MOD": (_floor_mod, "float, integer"),
     "ATAN2": (_atan2, "float"),
     "LOGICAL_AND": (Scalar.__and__, "bool"),
-    "LOGICAL_OR": (Scalar.__or__, "bool"),
+    "LOGICAL_OR": (lambda a, b: a | b, "bool"),
     "BITWISE_XOR": (Scalar.__xor__, "integer"),
     "RIGHT_SHIFT": (lambda a, b: a >> b.clamp(0, 8 * b.dtype.itemsize - 1), "integer"),
 }

@@ -37,7 +37,7 @@ def energy(node: Node, x: Tensor) -> Value:
     """The bins outside its range, which TFLite Micro leaves unwritten, are 0."""
     b, start, end = node.b, node.custom["start_index"], node.custom["end_index"]
     parts = (b.pick(x.value, 0, 2 * start + part, end - start, 2) for part in (0, 1))
-    squares = b.map(lambda *parts: sum((part.cast(I32) * part.cast(I32)).bitcast(U32) for part in parts), *parts)  # type: ignore[arg-type, return-value]
+    squares = b.map(lambda re, im: (re.cast(I32) * re.cast(I32) + im.cast(I32) * im.cast(I32)).bitcast(U32), *parts)
     return b.pad(squares, [(start, x.shape[0] // 2 - end)])
 
 

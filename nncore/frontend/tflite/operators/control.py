@@ -61,6 +61,11 @@ def call_once(node: Node) -> list[Value]:
     return []
 
 
+@operator("STABLEHLO_COMPOSITE", options="_ subgraph:int32")
+def composite(node: Node, *operands: Tensor) -> list[Any]:
+    return node.host.run(node.b, node.host.subgraph(node.options.subgraph), [operand.held for operand in operands])
+
+
 class _Threading:
     """Passes the variables that a body writes into and out of it. They show only as it is built."""
 
@@ -94,7 +99,7 @@ def _values(subgraph: Subgraph, results: Sequence[Any], places: Sequence[int]) -
     return [Tensor(subgraph.outputs[place], results[place]).value for place in places]
 
 
-@operator("IF", options="then:int32 otherwise:int32")
+@operator("IF", options="then_subgraph:int32 else_subgraph:int32")
 def branch(node: Node, condition: Tensor, *operands: Tensor) -> list[Value]:
     host, threading = node.host, _Threading(node.host.state)
 
@@ -108,17 +113,17 @@ def branch(node: Node, condition: Tensor, *operands: Tensor) -> list[Value]:
         return lambda b: threading.inside(variables, lambda: run(b))
 
     def build(variables: list[Value]) -> Sequence[Value]:
-        sides = side(node.options.then, variables), side(node.options.otherwise, variables)
+        sides = side(node.options.then_subgraph, variables), side(node.options.else_subgraph, variables)
         return node.b.branch(condition.value, *sides)
 
     return list(threading.settle(build))
 
 
-@operator("WHILE", options="condition:int32 body:int32")
+@operator("WHILE", options="condition_subgraph:int32 body_subgraph:int32")
 def loop(node: Node, *operands: Tensor) -> list[Any]:
     """What the body only hands on is not carried, so that weights stay constants."""
     host, given = node.host, [operand.held for operand in operands]
-    condition, body = host.subgraph(node.options.condition), host.subgraph(node.options.body)
+    condition, body = host.subgraph(node.options.condition_subgraph), host.subgraph(node.options.body_subgraph)
     require(
         len(body.inputs) == len(body.outputs) == len(given) and len(condition.outputs) == 1, "its bodies do not fit"
     )

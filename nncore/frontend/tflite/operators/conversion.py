@@ -84,7 +84,7 @@ def bitcast(node: Node, x: Tensor) -> Value:
 def fake_quantize(node: Node, x: Tensor) -> Value:
     """The range moves a little, so that 0 is one of its steps."""
     require(2 <= node.options.bits <= 16 and node.options.low < node.options.high, "its range is empty")
-    low, high, steps = np.float32([node.options.low, node.options.high, 2**node.options.bits - 1])  # type: ignore[misc, arg-type]
+    low, high, steps = map(np.float32, (node.options.low, node.options.high, 2**node.options.bits - 1))
     scale = (high - low) / steps
     zero = round_away(np.clip(-low / scale, 0, steps))[()]
     low, high = -zero * scale, (steps - zero) * scale

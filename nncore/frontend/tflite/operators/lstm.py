@@ -25,7 +25,7 @@ from nncore.ops.scalar import apply
 
 _OPTIONS = "activation:int8 cell_clip:float32 projection_clip:float32"
 _TYPES = "float, dynamic range, int8, 16x8"
-_GATE_SCALE = np.float32([2**-12])
+_GATE_SCALE = np.array([2**-12], F32)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Cell:
     def of(parameters: Sequence[Any], states: Sequence[Any], norms: Sequence[Any] = ()) -> _Cell:
         require(len(parameters) == 17 and len(states) == 2 and all(states), "some of its inputs are missing")
         peepholes = [*parameters[8:10], None, parameters[10]]
-        cell = _Cell(parameters[:4], parameters[4:8], peepholes, parameters[11:15], *parameters[15:], *states)  # type: ignore[call-arg]
+        cell = _Cell(parameters[:4], parameters[4:8], peepholes, parameters[11:15], *parameters[15:], *states)
         needed = [each[gate] for each in (cell.weights, cell.recurrent, cell.biases) for gate in cell.gates]
         require(all(needed), "some of its weights are missing")
         return replace(cell, norms=norms) if any(norms) else cell
@@ -166,10 +166,11 @@ def _integer_step(node: Node, x: Tensor, cell: _Cell) -> Callable[..., list[Valu
     def half(operand: Tensor, value: Value, weights: Weights, bias: Tensor | None, output: TensorRecord) -> Product:
         if micro:
             return Product(replace(operand, held=value), weights, bias, output, wide=x.dtype == I16)
+        assert weights.scales is not None
         unit = Tensor(replace(operand.record, scales=np.ones(1, F32)), value)
         return Product(
             unit, replace(weights, scales=np.multiply(weights.scales, operand.scale, dtype=F32)), bias, output
-        )  # type: ignore[arg-type]
+        )
 
     def step(b: Builder, row: Value, hidden: Value, memory: Value) -> list[Value]:
         # LiteRT saturates the recurrent half only once it is added.
