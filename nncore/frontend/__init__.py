@@ -101,11 +101,14 @@ def _naming(path: Path | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage; collecting meanwhile takes a third of its time."""
+    """An import makes many objects and little garbage, so collecting meanwhile would only slow it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # the two move all to the oldest generation, and spare the young ones a pass over it
         if was_enabled:
             gc.enable()

@@ -27,7 +27,8 @@ def single_node(op_type, inputs, opset=21, outputs=1, live=1, **attributes):
     node = helper.make_node(op_type, names, [f"y{position}" for position in range(outputs)], **attributes)
     results = [helper.make_empty_tensor_value_info(name) for name in node.output]
     graph = helper.make_graph([node], "g", ports, results, [numpy_helper.from_array(x, n) for n, x in given[live:]])
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
 
 def bound(model, *samples):

@@ -123,7 +123,7 @@ def put_off(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> S
     operands = [each for each in inputs if isinstance(each, Value)]
     if not node.meaning.exists:
         raise error
-    _raise_unless_curable(error, operands, node.model)
+    error = _curable(error, operands, node.model)
     by_rule = _types_by_rule(node, inputs)
     types = []
     for name in node.proto.output:
@@ -137,22 +137,23 @@ def waiting(
     b: Builder, node: Source, error: Error, types: Sequence[Type], operands: Sequence[Value]
 ) -> Sequence[Value]:
     """Stand-ins of these types, until an import that has what `error` asks for."""
-    _raise_unless_curable(error, operands, node.model)
+    error = _curable(error, operands, node.model)
     node.model.unresolved = node.model.unresolved or error.within(str(b.origin))
     return b.node(Unresolved(tuple(types), error), *operands).outputs
 
 
-def _raise_unless_curable(error: Error, operands: Sequence[Value], model: Model) -> None:
+def _curable(error: Error, operands: Sequence[Value], model: Model) -> Error:
+    """What to tell the user if nothing more is bound. Raises it at once if binding more cannot help."""
     if isinstance(error, NeedsValue) and error.inputs:
         deciding = [value.type for value in model.builder.graph.inputs if value.name in error.inputs]
-        if model.is_bound and any(each.size > LARGEST_DECIDING_INPUT for each in deciding):
-            raise Unsupported(error.args[0]) from None
-    elif model.is_bound:
+        is_data = any(each.is_fixed and each.size > LARGEST_DECIDING_INPUT for each in deciding)
+        return Unsupported(error.args[0]) if is_data else error
+    if model.is_bound:
         raise unsupported_extent() if isinstance(error, OpenDimension) else error
-    elif model.unresolved:
-        pass  # the types that it has tripped over may be guesses
-    elif not isinstance(error, OpenDimension | NeedsValue) and all(x.type.dims is not None for x in operands):
-        raise error
+    # Once one node waits, the types that another trips over may be guesses.
+    if model.unresolved or isinstance(error, OpenDimension | NeedsValue) or any(x.type.dims is None for x in operands):
+        return error
+    raise error
 
 
 def _types_by_rule(node: Source, inputs: Sequence[Item]) -> dict[str, TypeProto]:

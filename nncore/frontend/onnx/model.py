@@ -29,6 +29,9 @@ _STRINGS, _TRAINING = "it works on strings", "it is for training"
 REFUSED = {
     "ImageDecoder": "it decodes images; decode them before the model",
     **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], _STRINGS),
+    "CategoryMapper": _STRINGS,
+    **dict.fromkeys(["CastMap", "DictVectorizer"], "it takes a map; make the tensor before the model"),
+    **dict.fromkeys(["SVMClassifier", "SVMRegressor"], "kernel machines are not implemented; linear models are"),
     **dict.fromkeys(["Adagrad", "Adam", "Gradient", "Momentum"], _TRAINING),
 }
 """Why an operator that ONNX defines is left out."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nncore.errors import NeedsValue
 from nncore.frontend.options import by_input_name
-from nncore.ir import Dim, Value, symbol
+from nncore.frontend.shared.extents import Extent
+from nncore.golden import Golden
+from nncore.ir import Array, Dim, Graph, Node, Value, symbol
 from nncore.ir.types import is_integer
-from nncore.ops import Builder, Concat, Map, Reshape, View
+from nncore.ops import Builder, Concat, Map, Reshape, Sizes, View
 from nncore.ops.known import Knowledge
 
 if TYPE_CHECKING:
@@ -21,30 +22,45 @@ _LONGEST_SHAPE = 64
 
 
 def sampled_size(b: Builder, model: Model, count: Value, what: str) -> Dim:
-    """The size that `count` holds, where nothing bounds it. The user's samples then set its capacity."""
-    try:
-        return b.dims(count, what)[0]
-    except NeedsValue:
-        most = _largest_on_samples(b, model, count)
-        if most is None:
-            raise
+    """The size that `count` holds, where nothing bounds it."""
+    if b.known(count) is not None:
+        return b.dims(count)[0]
+    most = sampled_capacity(b, model, count, what)
     return model.extents.new(b, b.map(lambda count: count.max(0), count), most)
 
 
-def _largest_on_samples(b: Builder, model: Model, count: Value) -> int | None:
+def sampled_capacity(b: Builder, model: Model, count: Value, what: str) -> int:
+    """The most that `count` holds on the user's samples. Without any, raises what it depends on."""
     inputs = {str(value.name): value for value in model.builder.graph.inputs}
     samples = by_input_name(model.options.bindings.samples, list(inputs))
-    found = []
-    for arrays in zip(*samples.values(), strict=False):
-        knowledge = Knowledge()
-        knowledge.same_as = b.knowledge.same_as
-        knowledge.values = {
-            inputs[name]: np.asarray(a, inputs[name].dtype) for name, a in zip(samples, arrays, strict=True)
-        }
-        found.append(knowledge.of(count))
-    if not found or any(each is None or each.dtype == object for each in found):
-        return None
-    return max(0, *(int(each.item()) for each in found if each is not None))
+    most = 0
+    for arrays in list(zip(*samples.values(), strict=False)) or [()]:
+        run = _SampleRun()
+        run.same_as = b.knowledge.same_as
+        for name, array in zip(samples, arrays, strict=False):
+            run.values[inputs[name]] = np.asarray(array, inputs[name].dtype)
+        found = run.of(count) if model.is_bound else None
+        most = max(most, int((b.array(count, what) if found is None or found.dtype == object else found).item()))
+    return most
+
+
+class _SampleRun(Knowledge):
+    """Also goes through loops and branches."""
+
+    def _evaluate(self, node: Node, value: Value, operands: list[Any]) -> Array | None:
+        if not node.op.bodies or not all(map(_can_run, node.op.bodies)) or any(x.dtype == object for x in operands):
+            return super()._evaluate(node, value, operands)
+        with np.errstate(all="ignore"):
+            return Golden(node.graph).evaluate(node, operands)[value.index] if value.type.is_fixed else None
+
+
+def _can_run(graph: Graph) -> bool:
+    return all(
+        not isinstance(node.op, Extent | Sizes)
+        and all(value.type.is_fixed for value in node.outputs)
+        and all(map(_can_run, node.op.bodies))
+        for node in graph
+    )
 
 
 def constant_difference(b: Builder, first: Value, second: Value) -> int | None:

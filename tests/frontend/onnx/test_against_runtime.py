@@ -190,6 +190,26 @@ def elementary(d):
     return kind, [np.float32([0, 1, -1, 1e-6, -0.3, 0.999, 2, -20, 89, -89, 1e12, -3e30])], {}
 
 
+@problem
+def fused(d):
+    x, row, image = d.floats(2, 3, 4), d.floats(4), d.floats(1, 2, 5, 5)
+    activations = {"activation": "Relu"}, {"activation": "Clip", "activation_params": [0.0, 1.0]}
+    hard = {"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}
+    kind, inputs, options = d.one(
+        ("Gelu", [x], {}),
+        ("BiasGelu", [x, row], {}),
+        ("FastGelu", [x, d.one(None, row)], {}),
+        ("QuickGelu", [x], d.one({}, {"alpha": 1.0})),
+        ("FusedMatMul", [x, d.floats(2, 5, 4)], {"transB": 1, "alpha": 0.5}),
+        ("FusedMatMul", [x, d.floats(3, 2, 5)], {"transA": 1, "transBatchA": 1}),
+        ("FusedGemm", [x[0], d.floats(4, 4), row], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
+        ("FusedConv", [image, d.floats(4, 2, 3, 3), row, d.floats(1, 4, 3, 3)], d.one(*activations, hard)),
+        ("SkipLayerNormalization", [x, -x[::-1], row, d.floats(4), d.one(None, d.floats(4))], {"epsilon": 1e-3}),
+        ("SkipSimplifiedLayerNormalization", [x, -x[::-1], row], {"epsilon": 1e-3}),
+    )
+    return kind, inputs, options | {"domain": "com.microsoft"}
+
+
 @pytest.mark.parametrize("make", PROBLEMS, ids=lambda make: make.__name__)
 def test_matches_onnx_runtime(make):
     for seed in range(40):

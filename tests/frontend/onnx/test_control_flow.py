@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.onnx_models import assert_same, golden, parse, runtime, single_node
+from support.onnx_models import assert_same, bound, golden, parse, runtime, single_node
 
 from nncore.errors import ModelError, RunError, Unsupported
 from nncore.frontend import load
@@ -37,15 +37,18 @@ def test_a_while_loop_needs_no_bound():
     assert golden(model, np.float32(3))[0] == 48
 
 
-def test_collecting_without_a_bound_is_refused():
+def test_samples_bound_a_loop_that_collects():
     model = parse(
         """g (float x) => (float y, float[?] all) { y, all = Loop (, go, x) <
         body = b (int64 i, bool c, float v) => (bool d, float w, float r) {
             w = Add (v, v) r = Neg (w) d = Less (w, bound) } > }""",
         **CONSTANTS,
     )
-    with pytest.raises(Unsupported, match="bound on its trips"):
-        load(model)
+    assert "the number of trips" in str(load(model).interface.unresolved)
+    run = Golden(bound(model, [np.float32(12)], [np.float32(3)])).run
+    assert run(np.float32(6))[1].tolist() == [-12, -24, -48]
+    with pytest.raises(RunError, match="capacity, 4"):
+        run(np.float32(1))
 
 
 def test_a_tensor_that_grows_in_a_loop():
@@ -129,6 +132,7 @@ def test_a_function_that_calls_itself_is_an_error():
 def test_functions_that_multiply_without_end_are_refused_at_once():
     header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
     doubling = [f"{header} f{n} (x) => (y) {{ t = local.f{n + 1} (x) y = local.f{n + 1} (t) }}" for n in range(40)]
-    text = f"g (float x) => (float y) {{ y = local.f0 (x) }} {' '.join(doubling)} {header} f40 (x) => (y) {{ y = Neg (x) }}"
+    last = f"{header} f40 (x) => (y) {{ y = Neg (x) }}"
+    text = " ".join(["g (float x) => (float y) { y = local.f0 (x) }", *doubling, last])
     with pytest.raises(Unsupported, match="more than 2000000 nodes"):
         load(parse(text))

@@ -57,7 +57,8 @@ AFTERWARDS = {
     "recurrent": """j = Concat <axis = 0> (x, rows) u = Unsqueeze (j, ones) t = Transpose (weights)
         w = Unsqueeze (t, zeros) a, y = RNN <hidden_size = 2> (u, w, recurrence)""",
     "if empty": """n = Size (rows) none = Equal (n, zero) y = If (none) <
-        then_branch = a () => (float[] p) { p = Identity (x) }, else_branch = b () => (float[] q) { q = Neg (rows) } >""",
+        then_branch = a () => (float[] p) { p = Identity (x) },
+        else_branch = b () => (float[] q) { q = Neg (rows) } >""",
     "loop": """s = Shape (rows) n = Gather (s, zero) go = Constant <value = bool {1}> () y = Loop (n, go, first) <
         body = g (int64 i, bool c, float[6] t) => (bool d, float[6] u) {
             d = Identity (c) r = Gather (rows, i) e = Gather (r, one) u = Add (t, e) } >""",

@@ -138,7 +138,8 @@ def test_damage_gives_a_graph_or_a_clear_error():
         """g (float[N, 2, 6] x, bool c) => (float[?, ?] y) {
         a = Conv <pads = [1, 1], strides = [2]> (x, w) p = MaxPool <kernel_shape = [2]> (a) r = Resize (p, , scales)
         s = Shape <end = 1> (r) t = Concat <axis = 0> (s, last) f = Reshape (r, t) n = Softmax (f)
-        y = If (c) < then_branch = u () => (float[] i) { i = Neg (n) }, else_branch = v () => (float[] j) { j = Abs (n) } > }""",
+        y = If (c) < then_branch = u () => (float[] i) { i = Neg (n) },
+            else_branch = v () => (float[] j) { j = Abs (n) } > }""",
         w=np.ones((1, 2, 3), np.float32),
         scales=np.float32([1, 1, 2]),
         last=[-1],

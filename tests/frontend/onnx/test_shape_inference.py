@@ -42,7 +42,8 @@ SHAPES = {
     "t = Transpose <perm = [2, 0, 1]> (x) y = RNN <hidden_size = 3> (t, u, r)": "T,1,N,3",
     'y = Einsum <equation = "bct,bcs->bts"> (x, x)': "N,T,T",
     """s = ReduceSum <keepdims = 0> (x) c = Cast <to = 9> (s) y = If (c) <
-        then_branch = a () => (float[] p) { p = Neg (x) }, else_branch = b () => (float[] q) { q = Abs (x) } >""": "N,2,T",
+        then_branch = a () => (float[] p) { p = Neg (x) },
+        else_branch = b () => (float[] q) { q = Abs (x) } >""": "N,2,T",
 }
 
 

@@ -1,4 +1,4 @@
-"""The operators of ONNX's default domain, by family. Importing a module registers its operators."""
+"""The operators of ONNX's default domain, by family, and some fused ones. Importing registers them."""
 
 from nncore.frontend.onnx.operators import (  # noqa: F401
     arithmetic,
@@ -7,6 +7,7 @@ from nncore.frontend.onnx.operators import (  # noqa: F401
     convolution,
     einsum,
     functions,
+    fused,
     generators,
     indexing,
     loops,

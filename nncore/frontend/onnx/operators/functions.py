@@ -165,11 +165,6 @@ def gelu(x: Scalar, approximate: str = "none") -> Scalar:
     return composites.gelu(x, choose("approximate", approximate, {"none": False, "tanh": True}))
 
 
-@operator("Gelu", domain="com.microsoft")
-def runtime_gelu(b: Builder, x: Value) -> Value:
-    return widened(b, composites.gelu, x)
-
-
 @operator("PRelu")
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
     return b.map(lambda x, slope: select(x < 0, x * slope, x), x, slope)

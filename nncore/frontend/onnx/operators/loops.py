@@ -11,7 +11,7 @@ from nncore.errors import Error, ModelError, NeedsValue, Unsupported
 from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, operator, plain
-from nncore.frontend.onnx.run_time_sizes import sampled_size
+from nncore.frontend.onnx.run_time_sizes import sampled_capacity, sampled_size
 from nncore.ir import Dim, Expr, Value
 from nncore.ir.dims import LARGEST
 from nncore.ir.types import BOOL, I64
@@ -62,8 +62,19 @@ def _rolled(
         flag = b.map(lambda flag, limit: flag & (limit > 0), flag, limit)
         goes_on = inner.map(lambda flag, trip, limit: flag & (trip < limit), goes_on, following, limit)
     ends_early = not (b.known(flag) and inner.known(goes_on))
-    op = Repeat(inner.finish(goes_on, following, *results), trips, 2 + len(carried), 0, ends_early or trips is None)
-    _, done, *outputs = b.node(op, flag, b.constant(0, I64), *carried, *inner.captured).outputs
+    graph, kept = inner.finish(goes_on, following, *results), 2 + len(carried)
+    operands = flag, b.constant(0, I64), *carried, *inner.captured
+    unbounded = collects and trips is None
+    if unbounded:
+        counting = graph.copy()
+        counting.outputs = counting.outputs[:kept]
+        counting.remove_unused()
+        done = b.node(Repeat(counting, None, kept, 0, True), *operands).outputs[1]
+        trips = sampled_capacity(b, model, done, "the number of trips")
+    op = Repeat(graph, trips, kept, 0, ends_early or unbounded or trips is None)
+    unfinished, done, *outputs = b.node(op, *operands).outputs
+    if unbounded:
+        b.node(Check(f"the loop's results exceed their capacity, {trips}"), b.apply("not", unfinished))
     if not (collects and ends_early):
         return list(outputs)
     count = model.extents.new(b, done, trips or 0)
