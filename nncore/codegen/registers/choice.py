@@ -9,9 +9,10 @@ from nncore.codegen.registers.assembler import Function, OutOfRegisters
 from nncore.target import Goal
 
 Candidate = TypeVar("Candidate")
-BYTE_PRICE: dict[Goal, float] = {"speed": 6, "ram": 6, "flash": 250}
+BYTE_PRICE: dict[Goal, float] = {"speed": 16, "ram": 16, "flash": 250}
 """How many cycles of a run one byte of flash is worth."""
-MOST_HELD = 5
+HELD = range(6)
+"""Holding one more variable in a register may starve the inner loop, so each count is tried."""
 
 
 def price(function: Function, calls: float, goal: Goal) -> float:
@@ -31,12 +32,11 @@ def cheapest(candidates: Iterable[Candidate], cost: Callable[[Candidate], float]
     return min(priced, key=lambda pair: pair[0])[1]
 
 
-def holding_most(printer: Callable[[int], Function]) -> Function:
-    """`printer` keeps that many of its variables in registers. Holding one more may starve the inner loop."""
-    best = printer(0)
-    for held in range(1, MOST_HELD + 1):
-        try:
-            best = min(best, printer(held), key=lambda function: function.cycles)
-        except OutOfRegisters:
-            break
-    return best
+def holding(printer: Callable[[int], Function], most: int) -> Function:
+    """`printer` keeps that many of its variables in registers: `most`, or as many as fit."""
+    try:
+        return printer(most)
+    except OutOfRegisters:
+        if most == 0:
+            raise
+        return holding(printer, most - 1)

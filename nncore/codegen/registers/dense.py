@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from nncore.codegen.c_text import block, c_type
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Function, Machine, OutOfRegisters
-from nncore.codegen.registers.choice import cheapest, price
+from nncore.codegen.registers.choice import HELD, cheapest, price
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
 from nncore.codegen.registers.finish import Finish
 from nncore.codegen.registers.forms import Form
@@ -52,7 +54,7 @@ def _choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, lay
         calls, rest = divmod(pixels, tile.pixels)
         total = price(tile_function(machine, tile, tile.pixels), calls * product.groups, goal) if calls else 0
         if rest:
-            total += price(_last_function(machine, tile, rest), product.groups, goal)
+            total += min(_prices_of_rest(machine, tile, pixels, goal))
         if not tile.scheme.direct:
             total += gather_function(machine, tile.scheme, patch, tile.pixels, 8).cycles * pixels * product.groups
         return total
@@ -68,18 +70,31 @@ def _choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, lay
                 stride = outputs if form.is_plain else product.outputs
                 yield Tile(scheme, form, patch.size, outputs, stride, pixels, channels, 4)
 
-    schemes = schemes_for(product, machine, form.gain, direct=product.pixels == 1)
+    schemes = schemes_for(
+        product, machine, form.gain, product.pixels == 1, nibbles=product.w_bits <= 4 or goal == "flash"
+    )
     tiles = [tile for scheme in schemes for tile in shapes(scheme)]
     best = cheapest(tiles, lambda tile: cost(tile, 1 if product.pixels == 1 else _MANY_PIXELS))
     if not best.scheme.direct:
         best = cheapest((replace(best, pixels=pixels) for pixels in best.scheme.pixel_counts), real_cost)
     unrolls = [unroll for unroll in _UNROLLS if unroll <= best.steps]
-    return cheapest((replace(best, unroll=unroll) for unroll in unrolls), real_cost)
+    best = cheapest((replace(best, unroll=unroll) for unroll in unrolls), real_cost)
+    return cheapest((replace(best, held=held) for held in HELD), real_cost)
+
+
+def _prices_of_rest(machine: Machine, tile: Tile, pixels: int, goal: Goal) -> tuple[float, float]:
+    """The pixels that whole tiles leave over get a function of their own, or else go first, in a part-filled tile.
+
+    That tile's other results are garbage, which the next overwrites.
+    """
+    own = price(_last_function(machine, tile, pixels % tile.pixels), 1, goal)
+    can_go_first = pixels > tile.pixels and not tile.form.is_plain
+    return own, tile_function(machine, tile, tile.pixels).cycles if can_go_first else math.inf
 
 
 def _last_function(machine: Machine, tile: Tile, pixels: int) -> Function:
-    """For the pixels that whole tiles leave over. It runs once, so it is kept short."""
-    return tile_function(machine, replace(tile, unroll=min(tile.unroll, 2)), pixels)
+    """It runs once, so it is kept short."""
+    return tile_function(machine, replace(tile, unroll=min(tile.unroll, 2), held=1), pixels)
 
 
 @dataclass
@@ -110,7 +125,8 @@ class _Driver:
         in_line = product.batch == 1 and product.rows == Axis() and not product.is_padded
         walk = self._walk_line() if in_line and not scheme.direct else self._walk_windows()
         lines = [f"const {c_type(product.x_type)} *from = in0;", f"{c_type(self.layer.output.dtype)} *to = out;", *walk]
-        lead = {0: row_major_lead(self.layer, buffered=not scheme.direct or self._stages or tile.form.is_plain)}
+        buffered = (not scheme.direct or self._stages or tile.form.is_plain) and not self._first
+        lead = {0: row_major_lead(self.layer, pixels=tile.pixels - self._first, buffered=buffered)}
         if product.groups > 1:
             lines[0] = lines[0].replace("in0", f"in0 + g * {product.weights.shape[-1]}")
             lines.insert(0, f"const uint8_t *weights = all_weights + g * {len(packed[0])};")
@@ -122,8 +138,15 @@ class _Driver:
             self.scratch,
             lead,
             alignment=4 if self._by_words or (self.machine.has_halves and Patch.of(product).run > 3) else 1,
-            variant=f"{scheme.name} {tile.pixels}x{tile.channels}, {tile.form.name}",
+            variant=f"{scheme.name}{' 4-bit' * scheme.nibbles} {tile.pixels}x{tile.channels}, {tile.form.name}",
         )
+
+    @cached_property
+    def _first(self) -> int:
+        """How many pixels go first, in a part-filled tile."""
+        rest = self.product.pixels % self.tile.pixels
+        own, first = _prices_of_rest(self.machine, self.tile, self.product.pixels, self.goal) if rest else (0, 0)
+        return rest if first < own else 0
 
     @property
     def _stages(self) -> bool:
@@ -159,7 +182,8 @@ class _Driver:
         call = f"{gather}(scratch + lane * {scheme.lane_bytes}, {source})"
         return f"terms[lane] = {call} * {-scheme.w_shift % 2**32}u;" if scheme.has_pixel_term else f"{call};"
 
-    def _multiply(self, pixels: int, source: str = "scratch") -> list[str]:
+    def _multiply(self, pixels: int, source: str = "scratch", done: str = "") -> list[str]:
+        """`done` counts the pixels that were really there, if that may be fewer."""
         tile, product, grouped = self.tile, self.product, self.product.groups > 1
         whole = pixels == tile.pixels
         function = tile_function(self.machine, tile, pixels) if whole else _last_function(self.machine, tile, pixels)
@@ -173,14 +197,15 @@ class _Driver:
         lines.append(f"{self._name(function.helper)}({', '.join(arguments)});")
         if tile.form.is_plain:
             lines.append(convert_sums(self.layer, self.printer, "to - out", pixels, (first, tile.outputs)))
-        return [*lines, f"to += {pixels * product.outputs};"] if whole else lines
+        return [*lines, f"to += {done or pixels} * {product.outputs};"] if whole else lines
 
     def _walk_line(self) -> list[str]:
         """Pixels at even distances, and no padding."""
         product, patch = self.product, Patch.of(self.product)
         stride, lines = product.columns.stride * product.inputs, []
         calls, rest = divmod(product.pixels, self.tile.pixels)
-        for pixels, first, count in (self.tile.pixels, 0, calls), (rest, product.pixels - rest, 1):
+        parts = (self.tile.pixels, 0, calls), (rest, product.pixels - rest, 1)
+        for pixels, first, count in [(self.tile.pixels, 0, calls + 1)] if self._first else parts:
             if not pixels * count:
                 continue
             if self.tile.scheme.has_pixel_term or pixels == rest:
@@ -189,7 +214,11 @@ class _Driver:
             else:
                 gather = f"{self._gather(patch, count, (pixels, stride))}(scratch, from + pixel * {stride});"
             head = f"for (size_t pixel = {first}; pixel < {first + pixels * count}; pixel += {pixels})"
-            lines.append(block(head, [gather, *self._multiply(pixels)]))
+            if self._first:
+                head = (
+                    f"for (size_t pixel = 0, done = {rest}; pixel < {product.pixels}; pixel += done, done = {pixels})"
+                )
+            lines.append(block(head, [gather, *self._multiply(pixels, done="done" * bool(self._first))]))
         return lines
 
     def _walk_windows(self) -> list[str]:
@@ -214,6 +243,8 @@ class _Driver:
             walk = block(f"for (size_t n = 0; n < {product.batch}; n++)", [f"from = {start} + n * {image};", walk])
         if tile.scheme.direct:
             return [walk]
+        if self._first:
+            return [f"size_t lane = 0, full = {self._first};", walk]
         rest = product.pixels % tile.pixels
         return ["size_t lane = 0;", walk, *(self._multiply(rest) if rest else [])]
 
@@ -234,7 +265,10 @@ class _Driver:
         inside = self._fill_lane(self._gather(patch, inner), source) if inner else ""
         lines = [inside]
         if copy:
-            lines = [copy, self._fill_lane(self._gather(patch.packed(), product.pixels - inner), "patch")]
+            lines = [
+                copy,
+                self._fill_lane(self._gather(patch.packed(self.tile.scheme.step), product.pixels - inner), "patch"),
+            ]
         if copy and inside:
             tests = [
                 f"(unsigned){name} <= {axis.length - axis.reach}"
@@ -244,4 +278,7 @@ class _Driver:
             lines = [block(f"if ({' && '.join(tests)})", inside) + " " + block("else", lines)]
         if product.pixels < self.tile.pixels:
             return [*lines, "lane++;"]
+        if self._first:
+            flush = [*self._multiply(self.tile.pixels, done="full"), f"lane = 0, full = {self.tile.pixels};"]
+            return [*lines, block("if (++lane == full)", flush)]
         return [*lines, block(f"if (++lane == {self.tile.pixels})", ["lane = 0;", *self._multiply(self.tile.pixels)])]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from nncore.codegen.c_text import block, c_type
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, OutOfRegisters, Register
-from nncore.codegen.registers.choice import BYTE_PRICE, cheapest, holding_most, price
+from nncore.codegen.registers.choice import BYTE_PRICE, HELD, cheapest, holding, price
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
 from nncore.codegen.registers.finish import MOST_GAIN, Finish
 from nncore.codegen.registers.forms import Form
@@ -54,6 +54,7 @@ class Sweep:
     strip: int = 1
     halves: bool = False
     """Weights are loaded two at a time."""
+    held: int = 1
 
     @property
     def gain(self) -> int:
@@ -131,7 +132,9 @@ def _choose_sweep(machine: Machine, product: Product, form: Form, goal: Goal) ->
     layout = replace(cheapest(typical, lambda sweep: cost(sweep, _MANY_ROWS)), row_bytes=row_bytes)
     room = min(len(machine.registers) + len(machine.parking) - 5, 12)
     widths = sorted({-(-columns.count // -(-columns.count // strip)) for strip in range(1, room + 1)})
-    return cheapest((replace(layout, strip=width) for width in widths), lambda s: cost(s, product.batch * rows.count))
+    real_cost = partial(cost, row_count=product.batch * rows.count)
+    best = cheapest((replace(layout, strip=width) for width in widths), real_cost)
+    return cheapest((replace(best, held=count) for count in HELD), real_cost)
 
 
 def _row_bytes(product: Product) -> int:
@@ -216,7 +219,7 @@ def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, swe
 
 @lru_cache(maxsize=1024)
 def _row_function(machine: Machine, sweep: Sweep) -> Function:
-    return holding_most(lambda held: _print_row(machine, sweep, held))
+    return holding(lambda held: _print_row(machine, sweep, held), sweep.held)
 
 
 def _print_row(machine: Machine, sweep: Sweep, held: int) -> Function:

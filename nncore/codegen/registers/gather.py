@@ -36,8 +36,10 @@ class Patch:
     def size(self) -> int:
         return self.run * math.prod(count for count, _ in self.levels)
 
-    def packed(self) -> Patch:
-        """The same runs without gaps."""
+    def packed(self, step: int) -> Patch:
+        """Without gaps, and with the same `order`."""
+        if self.run % step == 0:
+            return Patch((), self.size)
         counts = [count for count, _ in self.levels]
         strides = [self.run * math.prod(counts[index + 1 :]) for index in range(len(counts))]
         return Patch(tuple(zip(counts, strides, strict=True)), self.run)
@@ -51,7 +53,7 @@ class Patch:
 
     def order(self, step: int) -> Array:
         """Which element comes at each place: every run's whole steps, then what they leave over."""
-        numbers, whole = self.packed().offsets(), self.run - self.run % step
+        numbers, whole = np.arange(self.size).reshape(-1, self.run), self.run - self.run % step
         return np.concatenate([numbers[:, :whole].ravel(), numbers[:, whole:].ravel()])
 
 

@@ -1,4 +1,4 @@
-"""Maps between 8-bit tensors, a few elements at a time, with each quantised sum as the plane that equals it."""
+"""Short maps, a few elements at a time, with each quantised sum of two bytes as the plane that equals it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from nncore.ops.scalar import literal
 from nncore.target import Code, Context, Declined, Layer
 
 _MOST_OPERATIONS = 24
+_FEW = 128
 
 
 def generate(machine: Machine, layer: Layer, context: Context) -> Code | Declined:
     shape, size = layer.output.type.fixed, int(layer.output.type.size)
-    if any(x.dtype.kind not in "iu" or x.dtype.itemsize > 1 for x in (*layer.inputs, layer.output)):
-        return Declined("not every tensor holds 8-bit integers")
+    if any(x.dtype.kind not in "iuf" or x.dtype.itemsize > 4 for x in (*layer.inputs, layer.output)):
+        return Declined("not every element is a number that fits a register")
     sizes = [int(x.type.size) for x in layer.inputs]
     run = min(sizes)
     for x, count in zip(layer.inputs, sizes, strict=True):
@@ -30,7 +31,8 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     if sum(bool(part.operands) for part in expression.walk()) > _MOST_OPERATIONS:
         return Declined("the expression is long")
     printer = ScalarPrinter()
-    at_once = 1 if context.goal == "flash" else 4 if machine.pipelined_loads > 1 else 2 if machine.parking else 8
+    fitting = min(max((len(machine.registers) - 4) // len(sizes), 1), 8)
+    at_once = 1 if context.goal == "flash" or size < _FEW else 1 << fitting.bit_length() - 1
 
     def elements(count: int) -> list[str]:
         """All are read before any is written, so that the loads can follow each other."""
@@ -52,7 +54,12 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     repeated = [start for slot, start in starts.items() if sizes[slot] < size]
     lines = [f"{kind} *to = out;", *(start for start in starts.values() if start not in repeated)]
     lines.append(block(f"for (size_t row = 0; row < {size // run}; row++)" * (run < size), repeated + row))
-    lead = {slot: 0 for slot, count in enumerate(sizes) if count == size}
+    lead = {
+        slot: max(layer.output.type.nbytes - x.type.nbytes, 0)
+        for slot, x in enumerate(layer.inputs)
+        if sizes[slot] == size
+        and (x.dtype == layer.output.dtype or 1 in (x.dtype.itemsize, layer.output.dtype.itemsize))
+    }
     return Code("\n".join(lines), helpers=printer.helpers, lead=lead, variant=f"{at_once} at once")
 
 

@@ -67,6 +67,7 @@ class Product:
     x_type: DType
     x_zero: int
     x_range: tuple[int, int]
+    w_bits: int
 
     @property
     def inputs(self) -> int:
@@ -125,7 +126,7 @@ def describe(layer: Layer, context: Context) -> Product | Declined:
         return Declined("it has more than two axes of windows")
     batch, rows, columns = planar
     weights = weights.reshape(len(weights), rows.taps, columns.taps, -1)
-    product = Product(batch, rows, columns, groups, weights, x.dtype, op.x_zero, limits(x.dtype))
+    product = Product(batch, rows, columns, groups, weights, x.dtype, op.x_zero, limits(x.dtype), bits(stored.dtype))
     if product.is_padded and not product.x_range[0] <= op.x_zero <= product.x_range[1]:
         return Declined(f"the padding {op.x_zero} is no value of {x.dtype}")
     if proven := context.ranges(x):

@@ -6,10 +6,11 @@ A *direct* scheme reads one pixel where it lies.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,18 @@ from nncore.ir.types import I8, I16, I32, I64, U8
 
 Gather = Callable[[Sequence[Sequence[int]]], None]
 """Takes, for each of some steps, the byte offsets of its activations. Only the last step may be short."""
+Weights = tuple[Register, list[Register]]
+"""A channel's weight, and its sums."""
+Widen = Callable[[Register, int, int], Iterator[Register]]
+"""Takes a word of weights, a half (0, then 1) and its count of channels, and gives each channel's pair of weights."""
+
+
+class Step(NamedTuple):
+    number: int
+    size: int
+    """In activations."""
+    pixels: int
+    """That the scratch is laid out for."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,8 @@ class Scheme:
     w_shift: int
     """Is added to each weight to make it fit `w_type`. A *pixel term* takes that many of each activation off again."""
     direct: bool = False
+    nibbles: bool = False
+    """Two weights share a byte."""
 
     name: ClassVar[str] = "single"
     step: ClassVar[int] = 1
@@ -71,7 +86,13 @@ class Scheme:
 
     def pack(self, weights: Array) -> Array:
         """Takes `[channel, step, activation]` in `w_type`, and gives a tile's bytes."""
-        return weights.transpose(1, 0, 2).ravel().view(U8)
+        flat = weights.transpose(1, 0, 2).ravel().view(U8)
+        return flat[::2] | np.append(flat, U8.type(0))[1::2] << 4 if self.nibbles else flat
+
+    def padding(self, steps: int, channels: int) -> int:
+        """The bytes from where a tile's steps leave the stream to the next whole word."""
+        count = steps * channels
+        return -count % 8 // 2 + count % 2 if self.nibbles else -count % 4
 
     def excess(self, weights: Array) -> Array:
         """What each channel's sum holds besides its products."""
@@ -96,26 +117,28 @@ class Scheme:
                     asm.store(value, lane.target, 0, kept)
                     asm.advance(lane.target, self.step_bytes(lane.pixels))
 
-    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, pixels: int, count: int) -> None:
-        """One step of `count` activations, from scratch that is laid out for `pixels`. It advances `x` and `w`."""
+    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, step: Step) -> None:
+        """It advances `x` and `w`."""
         with asm.borrow(len(sums.grid)) as values:
             for pixel, value in enumerate(values):
                 asm.load(value, x, pixel * self.lane_bytes, self.x_type)
-            asm.advance(x, self.step_bytes(pixels))
-            for weight, column in self._weights(asm, sums, w, int(len(values) > 1 and not asm.has_multiply_add)):
+            asm.advance(x, self.step_bytes(step.pixels))
+            for weight, column in self._weights(asm, sums, w, step, int(len(values) > 1 and not asm.has_multiply_add)):
                 for value, total in zip(values, column, strict=True):
                     asm.multiply(total, weight, value, sums.addend(total), spent=value == values[-1])
 
-    def _weights(
-        self, asm: Assembler, sums: Sums, w: Register, spare: int
-    ) -> Iterator[tuple[Register, list[Register]]]:
-        """Each channel's next weight, with its sums. It leaves `spare` registers free."""
-        for burst in bursts(sums.by_channel, min(asm.free - spare, asm.pipelined_loads)):
+    def _weights(self, asm: Assembler, sums: Sums, w: Register, step: Step, spare: int) -> Iterator[Weights]:
+        """Each channel's next weight. It leaves `spare` registers free."""
+        places = list(enumerate(sums.by_channel, step.number * len(sums.by_channel)))
+        for burst in bursts(places, min(asm.free - spare, asm.pipelined_loads)):
             with asm.borrow(len(burst)) as weights:
-                for weight in weights:
+                for weight, (place, _) in zip(weights, burst, strict=True):
                     asm.load(weight, w, 0, self.w_type)
-                    asm.advance(w, 1)
-                yield from zip(weights, burst, strict=True)
+                    asm.advance(w, place % 2 if self.nibbles else 1)
+                for weight, (place, column) in zip(weights, burst, strict=True):
+                    if self.nibbles:
+                        asm.compute(*(("shr", weight, weight, 4) if place % 2 else ("and", weight, weight, 15)))
+                    yield weight, column
 
     def resolve(self, asm: Assembler, sums: Sums) -> None:
         """Leaves each pixel's own sum in its register."""
@@ -147,11 +170,11 @@ class Paired(Scheme):
                 asm.move(flip[0], 0x80)
             yield lambda steps: self._copy(asm, lane, steps, U8, I16, *flip)
 
-    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, pixels: int, count: int) -> None:
+    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, step: Step) -> None:
         with asm.borrow(len(sums.grid) // 2) as pairs:
             asm.load_words((x, pairs))
-            asm.advance(x, self.step_bytes(pixels) - 4 * len(pairs))
-            for weight, column in self._weights(asm, sums, w, int(len(pairs) > 1 and len(sums.by_channel) > 1)):
+            asm.advance(x, self.step_bytes(step.pixels) - 4 * len(pairs))
+            for weight, column in self._weights(asm, sums, w, step, int(len(pairs) > 1 and len(sums.by_channel) > 1)):
                 for pair, whole, high in zip(pairs, column[::2], column[1::2], strict=True):
                     dying = pair if column is sums.by_channel[-1] else weight if pair == pairs[-1] else None
                     with asm.borrow(dying is None) as fresh:
@@ -181,21 +204,25 @@ class Dual(Scheme):
         return super().step_bytes(2 * pixels)
 
     def pack(self, weights: Array) -> Array:
-        return super().pack(weights[..., [0, 2, 1, 3]] if self.x_type == I16 else weights)
+        ordered = weights[..., [0, 2, 1, 3]] if self.x_type == I16 else weights
+        return ordered.transpose(1, 0, 2).ravel().view(U8)
+
+    def padding(self, steps: int, channels: int) -> int:
+        return 0
 
     def _split(self, asm: Assembler, first: Register, second: Register) -> None:
-        """Turns four bytes in `second` into the two words that `_first_weights` and `_second_weights` meet."""
+        """Turns four bytes in `second` into the two words that a word of weights meets."""
         asm.widen_bytes(first, second, 0, self.x_type == I8)
         asm.widen_bytes(second, second, 1, self.x_type == I8)
 
     @contextmanager
-    def _first_weights(self, asm: Assembler, word: Register) -> Iterator[Register]:
-        with asm.borrow(1) as (even,):
-            asm.widen_bytes(even, word, 0, True)
-            yield even
+    def _widening(self, asm: Assembler) -> Iterator[Widen]:
+        def widened(word: Register, half: int, channels: int) -> Iterator[Register]:
+            asm.widen_bytes(weights, word, half, True)
+            yield weights
 
-    def _second_weights(self, asm: Assembler, word: Register) -> None:
-        asm.widen_bytes(word, word, 1, True)
+        with asm.borrow(1) as (weights,):
+            yield widened
 
     def _load(self, asm: Assembler, word: Register, source: Register, offsets: Sequence[int]) -> None:
         """Elements from anywhere, filled up with zeros."""
@@ -249,47 +276,63 @@ class Dual(Scheme):
                 asm.move(ones[0], 0x10001)
             yield gather
 
-    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, pixels: int, count: int) -> None:
+    def multiply(self, asm: Assembler, sums: Sums, x: Register, w: Register, step: Step) -> None:
         if self.direct:
-            self._multiply_direct(asm, sums, x, w, count)
+            self._multiply_direct(asm, sums, x, w, step.size)
             return
-        with asm.borrow(len(sums.by_channel)) as words, asm.borrow(len(sums.grid)) as values:
-            asm.load_words((w, words), (x, values))
-            asm.advance(x, 4 * (pixels - len(values)))
-            for word, column in zip(words, sums.by_channel, strict=True):
-                with self._first_weights(asm, word) as weights:
-                    for value, total in zip(values, column, strict=True):
-                        asm.dot(total, value, weights, sums.addend(total))
-            asm.load_words((x, values))
-            asm.advance(x, 4 * (pixels - len(values)))
-            for word, column in zip(words, sums.by_channel, strict=True):
-                self._second_weights(asm, word)
-                for value, total in zip(values, column, strict=True):
-                    asm.dot(total, value, word, total)
+        by_word = self._by_word(sums)
+        with asm.borrow(len(by_word)) as words, asm.borrow(len(sums.grid)) as values, self._widening(asm) as widened:
+            for half in 0, 1:
+                asm.load_words(*[(w, words)][half:], (x, values))
+                asm.advance(x, 4 * (step.pixels - len(values)))
+                for word, columns in zip(words, by_word, strict=True):
+                    for weights, column in zip(widened(word, half, len(columns)), columns, strict=True):
+                        for value, total in zip(values, column, strict=True):
+                            asm.dot(total, value, weights, sums.addend(total))
 
     def _multiply_direct(self, asm: Assembler, sums: Sums, x: Register, w: Register, count: int) -> None:
         size = self.x_type.itemsize
-        offsets = range(0, count * size, size)
-        with asm.borrow(2) as (first, second):
-            if count == self.step:
-                ahead = [(x, [first, second][2 - size :])]
-            else:
-                ahead = []
+        with asm.borrow(2) as halves, self._widening(asm) as widened:
+            with_weights = [(x, halves[2 - size :])] if count == self.step else []
+            if count < self.step:
                 if size == 2:
-                    self._load_halves(asm, [first, second], x, offsets)
+                    self._load_halves(asm, halves, x, range(0, 2 * count, 2))
                 else:
-                    self._load(asm, second, x, offsets)
+                    self._load(asm, halves[1], x, range(count))
                 asm.advance(x, self.step * size)
-            for index, burst in enumerate(bursts(sums.registers, asm.free - (not self.gain))):
+            for index, burst in enumerate(bursts(self._by_word(sums), asm.free)):
                 with asm.borrow(len(burst)) as words:
-                    asm.load_words(*ahead[index:], (w, words))
+                    asm.load_words(*with_weights[index:], (w, words))
                     if index == 0 and size == 1:
-                        self._split(asm, first, second)
-                    for word, total in zip(words, burst, strict=True):
-                        with self._first_weights(asm, word) as weights:
-                            asm.dot(total, first, weights, sums.addend(total))
-                        self._second_weights(asm, word)
-                        asm.dot(total, second, word, total)
+                        self._split(asm, *halves)
+                    for (word, columns), half in itertools.product(zip(words, burst, strict=True), (0, 1)):
+                        for weights, (total,) in zip(widened(word, half, len(columns)), columns, strict=True):
+                            asm.dot(total, halves[half], weights, sums.addend(total))
+
+    def _by_word(self, sums: Sums) -> list[list[list[Register]]]:
+        """The channels whose weights share each word."""
+        count = 1 + self.nibbles
+        return [sums.by_channel[start : start + count] for start in range(0, len(sums.by_channel), count)]
+
+
+@dataclass(frozen=True)
+class DualNibbles(Dual):
+    """A word holds four unsigned 4-bit weights of each of two channels."""
+
+    def pack(self, weights: Array) -> Array:
+        by_half = super().pack(np.pad(weights, ((0, len(weights) % 2), (0, 0), (0, 0)))).reshape(-1, 2, 4)
+        return (by_half[:, 0] | by_half[:, 1] << 4).ravel()
+
+    @contextmanager
+    def _widening(self, asm: Assembler) -> Iterator[Widen]:
+        def widened(word: Register, half: int, channels: int) -> Iterator[Register]:
+            for shift in range(8 * half, 8 * half + 4 * channels, 4):
+                asm.compute("and", weights, mask, Shifted(word, "shr", shift) if shift else word)
+                yield weights
+
+        with asm.borrow(2) as (mask, weights):
+            asm.move(mask, 0x000F000F)
+            yield widened
 
 
 @dataclass(frozen=True)
@@ -319,19 +362,27 @@ class Folded(Dual):
             asm.compute("xor", second, second, mask)
 
     @contextmanager
-    def _first_weights(self, asm: Assembler, word: Register) -> Iterator[Register]:
-        yield word
+    def _widening(self, asm: Assembler) -> Iterator[Widen]:
+        def widened(word: Register, half: int, channels: int) -> Iterator[Register]:
+            if half:
+                asm.widen_bytes(word, word, 0, True)
+            yield word
 
-    def _second_weights(self, asm: Assembler, word: Register) -> None:
-        asm.widen_bytes(word, word, 0, True)
+        yield widened
 
 
-def schemes_for(product: Product, machine: Machine, gain: int, direct: bool) -> list[Scheme]:
-    """Those that are exact, if the sums may be shifted left by `gain` bits, and that may be the fastest."""
+def schemes_for(product: Product, machine: Machine, gain: int, direct: bool, nibbles: bool) -> list[Scheme]:
+    """Those that may be the fastest, if the sums may be shifted left by `gain` bits.
+
+    With `nibbles`, weights that fit four bits are stored in them.
+    """
     x_type, (low, high) = product.x_type, product.weight_range
+    nibbles &= high - low < 16
     signed, unsigned = (I8, int(np.clip(0, -128 - low, 127 - high))), (U8, -low)
+    if machine.has_halves and nibbles:
+        return [DualNibbles(x_type, *unsigned, direct, nibbles)]
     if machine.has_halves:
         folds = x_type != I16 and gain >= Folded.gain and low >= -127 and high <= 127
         return [(Folded if folds else Dual)(x_type, *signed, direct)]
-    single = Scheme(x_type, *(signed if machine.cheap_signed_loads else unsigned), direct)
-    return [single] if direct or x_type == I16 else [Paired(x_type, *unsigned), single]
+    single = Scheme(x_type, *(signed if machine.cheap_signed_loads and not nibbles else unsigned), direct, nibbles)
+    return [single] if direct or x_type == I16 else [Paired(x_type, *unsigned, direct, nibbles), single]

@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, Register
-from nncore.codegen.registers.choice import holding_most
+from nncore.codegen.registers.choice import holding
 from nncore.codegen.registers.finish import Finish
 from nncore.codegen.registers.forms import Form
-from nncore.codegen.registers.schemes import Scheme
+from nncore.codegen.registers.schemes import Scheme, Step
 from nncore.codegen.registers.sums import Sums
 from nncore.ir import Array
 from nncore.ir.types import I64, U8
@@ -29,6 +29,7 @@ class Tile:
     pixels: int
     channels: int
     unroll: int = 2
+    held: int = 1
 
     @property
     def steps(self) -> int:
@@ -67,7 +68,7 @@ def words(numbers: Array) -> Array:
 @lru_cache(maxsize=1024)
 def tile_function(machine: Machine, tile: Tile, pixels: int) -> Function:
     """Computes the first `pixels` of the tile's."""
-    return holding_most(lambda held: _print(machine, tile, pixels, held))
+    return holding(lambda held: _print(machine, tile, pixels, held), tile.held)
 
 
 def _print(machine: Machine, tile: Tile, pixels: int, held: int) -> Function:
@@ -91,7 +92,7 @@ def _print(machine: Machine, tile: Tile, pixels: int, held: int) -> Function:
                 elif not terms:
                     sums.start_at_zero()
                 _sum(asm, tile, sums, pointer, w, tile.unroll if channels == tile.channels else 2, held > 0)
-            asm.advance(w, -tile.steps * scheme.step * channels % 4)
+            asm.advance(w, scheme.padding(tile.steps, channels))
             scheme.resolve(asm, sums)
             if tile.bias_comes_last:
                 sums.add_bias(w, tile.form.gain - scheme.gain)
@@ -106,14 +107,16 @@ def _print(machine: Machine, tile: Tile, pixels: int, held: int) -> Function:
 def _sum(asm: Assembler, tile: Tile, sums: Sums, x: Register, w: Register, unroll: int, held: bool) -> None:
     scheme = tile.scheme
     whole, rest = divmod(tile.depth, scheme.step) if scheme.direct else (tile.steps, 0)
+    unroll += unroll % 2 * scheme.nibbles
     trips = whole // unroll if whole >= 2 * unroll else 0
-    for _ in range(whole - trips * unroll):
-        scheme.multiply(asm, sums, x, w, tile.pixels, scheme.step)
+    ahead = whole - trips * unroll
+    for index in range(ahead):
+        scheme.multiply(asm, sums, x, w, Step(index, scheme.step, tile.pixels))
     if trips:
         sums.settle()
     for _ in asm.times(trips, held):
-        for _ in range(unroll):
-            scheme.multiply(asm, sums, x, w, tile.pixels, scheme.step)
+        for index in range(ahead, ahead + unroll):
+            scheme.multiply(asm, sums, x, w, Step(index, scheme.step, tile.pixels))
     if rest:
-        scheme.multiply(asm, sums, x, w, tile.pixels, rest)
+        scheme.multiply(asm, sums, x, w, Step(whole, rest, tile.pixels))
     asm.advance(x, -tile.steps * scheme.step_bytes(tile.pixels))

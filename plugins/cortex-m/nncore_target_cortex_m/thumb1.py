@@ -86,6 +86,9 @@ class Thumb1(Thumb):
             self.compute(operation, result, result, right)
         elif isinstance(right, str):
             self.emit(f"{(LOGIC | SHIFTS)[operation]}s {result}, {right}")
+        elif operation == "and" and right & right + 1 == 0:
+            self.compute("shl", result, left, 32 - right.bit_length())
+            self.compute("shr", result, result, 32 - right.bit_length())
         elif operation in LOGIC:
             with self.borrow(1) as (held,):
                 self.move(held, right)

@@ -1,0 +1,100 @@
+"""Prints cycles or instructions, RAM and flash of verified deployments, beside a peer's figures.
+
+    python benchmarks/microcontrollers.py --corpus CORPUS --peers tflite-micro.json --target cortex-m4
+    python benchmarks/microcontrollers.py --generated --layers
+
+The peer's file maps a target to its cases, which are folders under the corpus with a `model.tflite`, and each case to
+`cycles` or `instructions`, `ram_bytes` and `flash_bytes`. Every figure comes from a simulator, and is deterministic.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from microcontroller_models import MODELS
+
+from nncore.errors import Error
+from nncore.options import GOALS
+from nncore.report.record import Report
+from nncore.testing import check
+
+HEADLINE = "mlperf-tiny/"
+"""The geometric means are over the cases whose names start with this."""
+
+
+def print_layers(report: Report) -> None:
+    for layer in report.layers:
+        spent = layer[report.unit]
+        rate = f"{spent / layer.macs:6.2f} a MAC" if layer.macs else ""
+        print(f"    {layer.operator:20} {layer.outputs[0]:20} {spent:>10,} {rate:12}  {layer.kernel} {layer.variant}")
+
+
+def ram_bytes(report: Report) -> int:
+    return report.arena_bytes + (report.stack_bytes or 0)
+
+
+def compare(target: str, corpus: Path, peers: Mapping[str, Any], layers: bool, options: Mapping[str, Any]) -> None:
+    ratios = []
+    for case, peer in peers.items():
+        report = check(corpus / case / "model.tflite", target, **options)
+        unit, ram, flash = report.unit, ram_bytes(report), report.flash_bytes or 0
+        ratio = peer[unit] / report[unit], ram / peer["ram_bytes"], flash / peer["flash_bytes"]
+        ratios += [ratio] * case.startswith(HEADLINE)
+        print(
+            f"{case:24} {report[unit]:>11,} {unit} {ratio[0]:5.2f}x faster"
+            f" {ram:>8,} B RAM {ratio[1]:4.2f} {flash:>8,} B flash {ratio[2]:4.2f}",
+            flush=True,
+        )
+        if layers:
+            print_layers(report)
+    if ratios:
+        speed, ram_share, flash_share = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print(f"geometric mean of {HEADLINE}*: {speed:.2f}x faster, RAM {ram_share:.2f}, flash {flash_share:.2f}")
+
+
+def run_generated(target: str, names: list[str], layers: bool, options: Mapping[str, Any]) -> None:
+    for name in names:
+        report = check(MODELS[name](), target, **options)
+        spent = report[report.unit]
+        print(
+            f"{name:32} {spent:>11,} {report.unit} {spent / report.macs:5.2f} a MAC"
+            f" {ram_bytes(report):>8,} B RAM {report.flash_bytes:>8,} B flash",
+            flush=True,
+        )
+        if layers:
+            print_layers(report)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--target", action="append", help="may be repeated; cortex-m4 by default")
+    parser.add_argument("--corpus", type=Path, help="the folder that holds the peer's cases")
+    parser.add_argument("--peers", type=Path, help="the peer's figures")
+    parser.add_argument("--generated", nargs="*", choices=MODELS, metavar="MODEL", help=f"all of: {', '.join(MODELS)}")
+    parser.add_argument("--layers", action="store_true", help="list every layer too")
+    parser.add_argument("--optimize", choices=GOALS, default="speed")
+    parser.add_argument("--cc", help="a C compiler, such as arm-none-eabi-gcc")
+    arguments = parser.parse_args()
+    if bool(arguments.corpus) != bool(arguments.peers) or not (arguments.corpus or arguments.generated is not None):
+        parser.error("give --corpus with --peers, or --generated")
+    options = {"optimize": arguments.optimize, "cc": arguments.cc}
+    try:
+        peers = json.loads(arguments.peers.read_bytes()) if arguments.peers else {}
+        for target in arguments.target or ["cortex-m4"]:
+            print(f"{target}, optimised for {arguments.optimize}")
+            if arguments.corpus and target not in peers:
+                print(f"the peer has figures only for {', '.join(peers)}")
+            compare(target, arguments.corpus, peers.get(target, {}), arguments.layers, options)
+            if arguments.generated is not None:
+                run_generated(target, arguments.generated or list(MODELS), arguments.layers, options)
+    except (Error, OSError, json.JSONDecodeError) as error:
+        parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()
