@@ -7,8 +7,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from nncore.errors import Unsupported
-from nncore.ir import Array, Type, Value
+from nncore.ir import Type, Value
 from nncore.ops import Builder, ReadState, Variable, WriteState
+
+MOST_BYTES = 2**28
 
 
 class State:
@@ -27,10 +29,13 @@ class State:
     def is_in_use(self) -> bool:
         return bool(self.written or self._at_start)
 
-    def declare(self, key: Hashable, name: str, type: Type, fill: int | Array = 0) -> None:
+    def declare(self, key: Hashable, name: str, type: Type, fill: int = 0) -> None:
         """Has no effect on a variable that exists."""
         if key not in self.variables:
-            self.variables[key] = Variable(name, np.full(type.fixed, fill, type.dtype))
+            if type.nbytes > MOST_BYTES:
+                raise Unsupported(f"the variable {name!r} is {type}, which is more than {MOST_BYTES} bytes")
+            initial = np.full(type.fixed, fill, type.dtype) if fill else np.zeros(type.fixed, type.dtype)
+            self.variables[key] = Variable(name, initial)
 
     def read(self, key: Hashable) -> Value:
         if key in self.written:

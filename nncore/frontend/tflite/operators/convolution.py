@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from nncore.frontend.tflite.products import Product, Weights, sums_in_64_bits
 from nncore.ir import Dim, Value
 from nncore.ops import composites
 
+_MOST_PHASES = 2**16
 _STRIDES = "padding:int8 stride_w:int32 stride_h:int32"
 _DILATIONS = "dilation_w:int32=1 dilation_h:int32=1"
 _TYPES = "float, dynamic range, int8, uint8, 16x8, int4 weights"
@@ -63,6 +65,7 @@ def _spread(
     b, w = node.b, product.weights.value
     x = image(node, product.x, len(strides) + 2)
     require(w.rank == len(shape) == x.rank and 0 not in w.shape, f"the weights {w.type} do not fit {x.type}")
+    require(math.prod([*strides, *dilations]) <= _MOST_PHASES, "its strides and dilations are impossibly large")
     space = shape[2:] if node.channels_first else shape[1:-1]
     windows = [
         window._replace(after=(length - 1) * window.stride + window.reach - window.before - size)
