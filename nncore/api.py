@@ -40,8 +40,10 @@ from nncore.target import (
     Layer,
     Memory,
     Platform,
+    Program,
     Runner,
     Signature,
+    Slot,
     Target,
     TilePlan,
     TileProblem,
@@ -49,7 +51,9 @@ from nncore.target import (
     TypeChecker,
 )
 from nncore.target.isa import LOAD_WORD, SCALAR, Instruction, Isa
+from nncore.target.program import STATUS
 from nncore.target.spelling import spell
+from nncore.target.target import Link
 
 if TYPE_CHECKING:
     from nncore.frontend.onnx.registry import OperatorSet

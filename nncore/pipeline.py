@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from nncore.quantize import Quantized, quantize_graph
 from nncore.report.page import page
 from nncore.report.record import Report, describe
 from nncore.runtime.harness import build_harness, runner_of
+from nncore.runtime.image import link_with
 from nncore.runtime.tools import find_compiler
 from nncore.samples import Samples, read_answers, read_samples
 from nncore.session import Session
@@ -169,6 +171,8 @@ def _files(job: Job, program: Program, report: Report, verdict: Verdict | None, 
         else:
             known = Known(*golden_results(job.graph, job.samples.each[:MOST_SAMPLES], MOST_SAMPLES), exact=False)
         files = package_files(options.package, program, report, known, optimisation_level(options))
+    if extra_files := program.target.extra_files:
+        files |= extra_files(program, partial(link_with, program, options.cc, optimisation_level(options)))
     files["report.html"] = page(report).encode()
     report.files = {name: output.digest(content) for name, content in files.items()}
     return {**files, output.REPORT: report.to_json().encode()}

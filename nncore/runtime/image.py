@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -13,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from nncore.ir import Value
 from nncore.ops import constant_of
-from nncore.runtime.tools import Compiler, write_files
+from nncore.runtime.tools import Compiler, find_compiler, write_files
 from nncore.target import Platform, Program
 
 
@@ -74,6 +75,18 @@ def build_image(program: Program, platform: Platform, compiler: Compiler, folder
         table = ELFFile(file).get_section_by_name(".symtab")
         symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()} if table else {}
     return Image(path, symbols, flash)
+
+
+def link_with(
+    program: Program, cc: str | None, level: str, sources: Mapping[str, bytes], flags: Sequence[str]
+) -> bytes:
+    """With its first three arguments, a `Link`."""
+    compiler, files = find_compiler(program.target.toolchain, cc), {**program.files, **sources}
+    with tempfile.TemporaryDirectory(prefix="nncore-") as folder:
+        write_files(files, Path(folder))
+        units = [name for name in files if name.endswith(".c")]
+        compiler.run(["-g0", "-ffreestanding", *flags, *units, "-o", "image.exe"], Path(folder), level)
+        return Path(folder, "image.exe").read_bytes()
 
 
 def _case_header(program: Program, platform: Platform) -> str:

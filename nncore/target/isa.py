@@ -12,7 +12,7 @@ from nncore.target.kernel import Helper
 from nncore.target.words import MEANINGS, Lane
 
 _RESULTS = {
-    **dict.fromkeys(["store", "store_first", "transpose", "prefetch"], "void"),
+    **dict.fromkeys(["store", "store_first", "transpose"], "void"),
     **dict.fromkeys(["eq", "lt", "le"], "mask"),
     **dict.fromkeys(["truncate", "nearest"], "i32"),
     "to_float": "f32",
@@ -38,6 +38,8 @@ class Instruction:
     """Registers that it uses besides its operands and result."""
     length: int = 1
     """Of a `dot`: how many machine instructions it takes."""
+    pair_limit: int | None = None
+    """Of a `dot` that saturates: it is right only while no pair of neighbouring products has a larger sum."""
 
     def __post_init__(self) -> None:
         if self.name not in MEANINGS:
@@ -115,6 +117,8 @@ def _scalar_instructions() -> Iterator[Instruction]:
         yield Instruction(name, ("f32", "f32"), f"{{0}} {sign} {{1}}")
     yield Instruction("dot", ("i32",) * 3, "(int32_t)((uint32_t){0} + (uint32_t){1} * (uint32_t){2})")
     yield Instruction("dot", ("f32",) * 3, "{0} + {1} * {2}")
+    yield Instruction("shl", ("i32", "int"), "(int32_t)((uint32_t){0} << {1})")
+    yield Instruction("shr", ("i32", "int"), "{0} >> {1}")
     yield Instruction("to_float", ("i32",), "(float){0}")
 
 

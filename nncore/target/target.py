@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nncore.errors import UsageError
 from nncore.target.checker import TypeChecker
@@ -13,6 +13,12 @@ from nncore.target.isa import SCALAR, Isa
 from nncore.target.kernel import Kernel
 from nncore.target.schedule import Placer
 from nncore.target.toolchain import Toolchain
+
+if TYPE_CHECKING:
+    from nncore.target.program import Program
+
+Link: TypeAlias = Callable[[Mapping[str, bytes], Sequence[str]], bytes]
+"""Builds the model with further C files, given by name, and further flags. Returns the linked image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +44,8 @@ class Target:
     """RAM is scarce, so it is worth compile time and cache misses to save it."""
     hierarchy: Hierarchy | None = None
     """None if all memory is alike."""
+    extra_files: Callable[[Program, Link], Mapping[str, bytes]] | None = None
+    """What `deploy` writes besides the C, in sub-folders: a loader, say."""
 
     @property
     def levels(self) -> Hierarchy | None:

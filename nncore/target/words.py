@@ -89,7 +89,6 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "store": lambda *vectors: np.concatenate(vectors),  # (pointer, one vector or more), saturating integers
     "store_first": _same,  # (pointer, vector, count)
     "transpose": np.transpose,  # (target, its row stride, source, its row stride): lanes x lanes elements
-    "prefetch": lambda: None,  # (pointer), which may point anywhere
     "lookup": lambda table, index: table[index],  # (pointer, index)
     "dot": _dot,  # (total, x, w). With floats, the product may be rounded or not
     # (total, x, another x, w): half of the lanes of w, by the first x and then by the other
@@ -97,6 +96,8 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "dot_high": partial(_matrix_dot, 1),
     "low_halves": partial(_halves, 0),
     "high_halves": partial(_halves, 1),
+    "first_half": lambda x: np.split(x.ravel(), 2)[0],  # of two members in each lane, as one in each
+    "second_half": lambda x: np.split(x.ravel(), 2)[1],
     "fma": lambda a, b, c: a.astype(F64) * b + c,  # rounds once
     "high": lambda a, b: _product(a, b) >> 32,
     "rounding_high": lambda a, b: (_product(a, b) + 2**30) >> 31,  # b is not negative

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nncore.codegen.vector import across, dense, maps, transpose, window, winograd
+from nncore.codegen.vector import across, dense, maps, packed_pool, transpose, window, winograd
 from nncore.codegen.vector.writer import Unfit, Writer
 from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, View
 from nncore.target import Code, Context, Declined, Kernel, Layer
@@ -20,7 +20,7 @@ def _kernel(name: str, ops: tuple[type[Op], ...], generator: Generator, one_lane
         isa = context.target.isa
         if isa.lanes == 1 and not one_lane:
             return Declined("there is one lane")
-        while isa.narrower and _leaves_idle(layer, isa.lanes):
+        while isa.narrower and _leaves_idle(layer, isa.lanes * (4 if generator is packed_pool.generate else 1)):
             isa = isa.narrower
         try:
             return generator(Writer(SCALAR if one_lane and isa.lanes > 1 else isa), layer, context)
@@ -44,6 +44,7 @@ KERNELS = (
     _kernel("Winograd", (Conv,), winograd.generate),
     _kernel("dense", (Conv, MatMul), dense.generate),
     _kernel("dense", (Conv, MatMul), dense.generate, one_lane=True),
+    _kernel("packed pool", (Pool,), packed_pool.generate),
     _kernel("pool", (Pool, Reduce), window.pool),
     _kernel("pool", (Pool,), window.pool, one_lane=True),
     _kernel("rows", (Reduce,), across.reduce_rows),

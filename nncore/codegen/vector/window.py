@@ -103,9 +103,8 @@ def _plan_integers(
     return "f32" if in_floats else "i32", None
 
 
-def pool(writer: Writer, layer: Layer, context: Context) -> Code:
-    op, x = layer.op, layer.inputs[0]
-    shape = x.type.fixed
+def pool_geometry(layer: Layer) -> Geometry:
+    op, shape = layer.op, layer.inputs[0].type.fixed
     if isinstance(op, Pool):
         windows: Sequence[Window] = op.windows
     else:
@@ -113,7 +112,11 @@ def pool(writer: Writer, layer: Layer, context: Context) -> Code:
     axes = [Axis.of(size, window) for size, window in zip(shape, windows, strict=True)]
     sliding = [number for number, axis in enumerate(axes) if not axis.passes_through] or [0]
     first, end = sliding[0], sliding[-1] + 1
-    geometry = Geometry.of(math.prod(shape[:first]), axes[first:end], math.prod(shape[end:]))
+    return Geometry.of(math.prod(shape[:first]), axes[first:end], math.prod(shape[end:]))
+
+
+def pool(writer: Writer, layer: Layer, context: Context) -> Code:
+    op, x, geometry = layer.op, layer.inputs[0], pool_geometry(layer)
     span = limits(x.dtype) if geometry.padded and is_integer(x.dtype) else span_of(x, context)
     lane, span = combining_lane(writer, op.how, x.dtype, op.dtype, span, geometry.taps)
     epilogue = Epilogue.of(writer, layer, context, geometry.channels)
@@ -175,7 +178,7 @@ class _Slider:
         writer, geometry, layer = self.writer, self.geometry, self.layer
         sizes = [geometry.images, *geometry.positions[:-1]]
         work = geometry.images * geometry.pixels * geometry.taps * geometry.channels
-        split = self.context.threaded and math.prod(sizes) > 1 and work >= _LEAST_SHARED_WORK
+        split = self.context.shares(work, _LEAST_SHARED_WORK) and math.prod(sizes) > 1
         blocks = ceil_div(geometry.channels, self.width)
         weights = self._packed_weights(blocks)
         with writer.loop("line", *writer.share(math.prod(sizes), split)) as line:
@@ -239,8 +242,10 @@ class _Slider:
                 row.enter_context(writer.block(f"if ({' && '.join(tests)})"))
             first = min(max(self.along.element(model, 0), 0), self.along.length - 1)
             x = writer.pointer("x", x + ((pixel - model) * self.along.stride + first) * geometry.channels)
-            for vector, at in enumerate(range(0, self.width, writer.lanes)):
-                column = [row_of_totals[vector] for row_of_totals in totals]
+            splits_pairs = self.sums.x.lane == "i16" and writer.isa.find("first_half", "i16x2")
+            together = 2 if splits_pairs and self.vectors % 2 == 0 else 1
+            for vector in range(0, self.vectors, together):
+                at, column = vector * writer.lanes, [pixel_totals[vector:][:together] for pixel_totals in totals]
                 self._write_row(x + (at - first * geometry.channels), weights and weights + at, model, column)
             if tests and weights and self.sums.padding:
                 row.close()
@@ -248,22 +253,24 @@ class _Slider:
                     self._add_padding(weights + self.along.size * self.width, totals)
         return totals
 
-    def _write_row(self, x: Pointer, weights: Pointer | None, first: int, totals: Sequence[Vector]) -> None:
-        """One row of taps, for one vector of the pixels from `first` on."""
-        writer, sums, along = self.writer, self.sums, self.along
+    def _write_row(self, x: Pointer, weights: Pointer | None, first: int, totals: Sequence[Sequence[Vector]]) -> None:
+        """One row of taps, for one or two vectors of the pixels from `first` on."""
+        writer, sums, along, count = self.writer, self.sums, self.along, len(totals[0])
         taps = [
-            [sums.w.load(writer, weights + n * self.width)] if weights and sums.w else [] for n in range(along.size)
+            [sums.w.load_several(writer, weights + n * self.width, count)] if weights and sums.w else []
+            for n in range(along.size)
         ]
         uses = sorted((along.element(first + i, tap), i, tap) for i in range(len(totals)) for tap in range(along.size))
         for element, group in itertools.groupby(uses, key=lambda use: use[0]):
             if 0 <= element < along.length:
-                value = sums.x.load(writer, x + element * self.geometry.channels)
+                values = sums.x.load_several(writer, x + element * self.geometry.channels, count)
             elif sums.padding:
-                value = writer.splat(sums.padding, sums.x.lane)
+                values = [writer.splat(sums.padding, sums.x.lane)] * count
             else:
                 continue
             for _, pixel, tap in group:
-                writer.update(totals[pixel], sums.how, value, *taps[tap])
+                for total, *factors in zip(totals[pixel], values, *taps[tap], strict=True):
+                    writer.update(total, sums.how, *factors)
 
     def _add_padding(self, addends: Pointer, totals: Sequence[Sequence[Vector]]) -> None:
         for vector in range(self.vectors):

@@ -77,6 +77,15 @@ def _narrow_words() -> Iterator[tuple[str, str]]:
         yield f"store {sign}16* i32 i32", f"vst1q_{s}16({{0}}, {narrow}_high_s32({narrow}_s32({{1}}), {{2}}))"
 
 
+def _packed_words() -> Iterator[tuple[str, str]]:
+    for element, lane, suffix in (("i8", "i8x4", "s8"), ("u8", "u8x4", "u8"), ("i16", "i16x2", "s16")):
+        yield f"load {element}* -> {lane}", f"vld1q_{suffix}({{0}})"
+        yield f"store {element}* {lane}", f"vst1q_{suffix}({{0}}, {{1}})"
+        yield f"splat int -> {lane}", f"vdupq_n_{suffix}({{0}})"
+        for name in ("min", "max"):
+            yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
+
+
 def _words_of_both_kinds() -> Iterator[tuple[str, str]]:
     for lane, suffix, number in (("i32", "s32", "int"), ("f32", "f32", "float")):
         yield f"load {lane}* -> {lane}", f"vld1q_{suffix}({{0}})"
@@ -98,15 +107,13 @@ _WORDS = {
     **dict(_narrow_words()),
     "load f16* -> f32": "vcvt_f32_f16((float16x4_t)vld1_u16((const uint16_t *){0}))",
     "store f16* f32": "vst1_u16((uint16_t *){0}, (uint16x4_t)vcvt_f16_f32({1}))",
-    "load i8* -> i8x4": "vld1q_s8({0})",
-    "store i8* i8x4": "vst1q_s8({0}, {1})",
-    "splat int -> i8x4": "vdupq_n_s8((int8_t){0})",
+    **dict(_packed_words()),
     "load i16* -> i16": "vld1_s16({0})",
-    "load i16* -> i16x2": "vld1q_s16({0})",
-    "store i16* i16x2": "vst1q_s16({0}, {1})",
     "splat int -> i16": "vdup_n_s16((int16_t){0})",
-    "splat int -> i16x2": "vdupq_n_s16((int16_t){0})",
     "add i16x2 i16x2": "vaddq_s16({0}, {1})",
+    "sub i16x2 i16x2": "vsubq_s16({0}, {1})",
+    "first_half i16x2 -> i16": "vget_low_s16({0})",
+    "second_half i16x2 -> i16": "vget_high_s16({0})",
     "sub i16 i16": "vsub_s16({0}, {1})",
     "broadcast i16* -> i16": "vld1_dup_s16({0})",
     "broadcast i16* -> i16x4s": "vld1_s16({0})",
@@ -159,6 +166,7 @@ NEON = api.Isa(
         "i16": "int16x4_t",
         "i16x2": "int16x8_t",
         "i8x4": "int8x16_t",
+        "u8x4": "uint8x16_t",
         "i16x4s": "int16x4_t",
         "i16x4p": "int16x8x2_t",
         "f32x4s": "float32x4_t",

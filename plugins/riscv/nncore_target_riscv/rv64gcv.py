@@ -10,6 +10,10 @@ _PREAMBLE = """\
 #error "This model is for the rv64gcv: compile it with -march=rv64gcv, by GCC 14, clang 17 or later"
 #endif
 #include <riscv_vector.h>
+#if defined(__clang__)
+/* Keeps scalar casts scalar: their vector form, vfcvt.rtz, aborts QEMU 7. */
+#pragma clang fp exceptions(maytrap)
+#endif
 """
 _SYSTEM_CALL = """
 static long system_call(long number, long first, long second, long third) {

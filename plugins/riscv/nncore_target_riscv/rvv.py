@@ -14,6 +14,7 @@ _TRANSPOSE = """\
 static inline void SELF(float *to, int to_stride, const float *from, int from_stride) {
     for (int i = 0; i < #; i++) @vse32(to + i * to_stride, @vlse32_v_f32W(from + i, 4 * from_stride, #), #);
 }"""
+_DOWN_OR_UP = "@vfcvt_x({0}, __RISCV_FRM_RDN, #), @vfcvt_x({0}, __RISCV_FRM_RUP, #)"
 _NEAREST = "__RISCV_VXRM_RNU"
 
 
@@ -48,10 +49,12 @@ def _memory_words() -> Iterator[tuple[str, str]]:
     for signature, c in stores.items():
         yield f"store {signature}", c
         yield f"store_first {signature} int", c.replace("#", "{2}")
-    for element, lane, count in (("i8", "i8x4", "4 * #"), ("i16", "i16x2", "2 * #")):
+    for element, lane, count in (("i8", "i8x4", "4 * #"), ("u8", "u8x4", "4 * #"), ("i16", "i16x2", "2 * #")):
         yield f"load {element}* -> {lane}", f"@vle{element[1:]}_v_{element}W({{0}}, {count})"
         yield f"store {element}* {lane}", f"@vse{element[1:]}({{0}}, {{1}}, {count})"
-        yield f"splat int -> {lane}", f"@vmv_v_x_{element}W((int{element[1:]}_t){{0}}, {count})"
+        yield f"splat int -> {lane}", f"@vmv_v_x_{element}W({{0}}, {count})"
+        for name in ("min", "max"):
+            yield f"{name} {lane} {lane}", f"@v{name}{'u' * (element == 'u8')}({{0}}, {{1}}, {count})"
     for element in ("i8", "u8", "i16"):
         yield f"broadcast {element}* -> i16s", "*{0}"
 
@@ -97,7 +100,7 @@ _WORDS = {
     "not mask": "@vmnot({0}, #)",
     "fma f32 f32 f32": "@vfmacc({2}, {0}, {1}, #)",
     "to_float i32": "@vfcvt_f({0}, #)",
-    "truncate f32": "@vfcvt_rtz_x({0}, #)",
+    "truncate f32": f"@vmerge({_DOWN_OR_UP}, @vmflt({{0}}, 0, #), #)",  # QEMU 7 aborts on vfcvt.rtz
     "nearest f32": "@vfcvt_x({0}, #)",
     "bitcast f32 -> i32": "@vreinterpret_i32W({0})",
     "bitcast i32 -> f32": "@vreinterpret_f32W({0})",
@@ -114,6 +117,7 @@ _TYPES = {
     "i16": "vint16H_t",
     "i16x2": "vint16W_t",
     "i8x4": "vint8W_t",
+    "u8x4": "vuint8W_t",
     "i16s": "int16_t",
     "i32s": "int32_t",
     "f32s": "float",

@@ -6,6 +6,16 @@ from collections.abc import Iterator
 
 from nncore import api
 
+_LOAD_HALVES = api.Helper(
+    "nn_load_halves",
+    """\
+/* binutils 2.40 encodes this conversion wrongly for every register but q0. */
+static inline float32x4_t nn_load_halves(const uint16_t *from) {
+    register float32x4_t value __asm__("q0") = (float32x4_t)vldrhq_u32(from);
+    __asm__("vcvtb.f32.f16 q0, q0" : "+w"(value));
+    return value;
+}""",
+)
 _LOAD_LETTERS = {"8": "b", "16": "h", "32": "w"}
 
 
@@ -23,6 +33,8 @@ def _memory_words() -> Iterator[tuple[str, str]]:
         yield f"load {element}* -> {lane}", f"vldr{letter}q_{suffix}({{0}})"
         yield f"store {element}* {lane}", f"vstr{letter}q_{suffix}({{0}}, {{1}})"
         yield f"splat int -> {lane}", f"vdupq_n_{suffix}(({c_type}){{0}})"
+        for name in ("min", "max"):
+            yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
     for element in ("i8", "u8", "i16", "i32"):
         yield f"broadcast {element}* -> i32s", "*{0}"
 
@@ -63,7 +75,7 @@ _WORDS = {
     **dict(_memory_words()),
     **dict(_arithmetic_words()),
     "load u8* -> i16x2": "(int16x8_t)vldrbq_u16({0})",
-    "load f16* -> f32": "vcvtbq_f32_f16((float16x8_t)vldrhq_u32((const uint16_t *){0}))",
+    "load f16* -> f32": "nn_load_halves((const uint16_t *){0})",
     "store i8* i16x2": "vstrbq_s16({0}, (int16x8_t)vqmovnbq_s16((int8x16_t){1}, {1}))",
     "add i16x2 i16x2": "vaddq_s16({0}, {1})",
     "broadcast f32* -> f32s": "*{0}",
@@ -109,7 +121,7 @@ HELIUM = api.Isa(
     },
     spans={"i32s": 0, "f32s": 0},
     instructions=(
-        *api.spell(_WORDS),
+        *api.spell(_WORDS, _LOAD_HALVES),
         *api.spell({"dot i32 i32 i32": "vaddq_s32({0}, vmulq_s32({1}, {2}))"}, temporaries=1, length=2),
     ),
 )
