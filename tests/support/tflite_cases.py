@@ -675,7 +675,7 @@ def svdf_with_small_state(m, name):
 def signal_fft(m, name):
     length = m.pick(8, 32, 256, 512, 60, 400, 18)
     size = length + 2 if name == "SignalIrfft" else length - m.size(0, 3)
-    x = Tensor(m.dtype, (2, size), between={I32: (-(2**30), 2**30), I16: (-20000, 20000), F32: (-0.1, 0.1)}[m.dtype])
+    x = Tensor(m.dtype, (2, size), between={I32: (-(2**31), 2**31 - 1), I16: None, F32: (-0.1, 0.1)}[m.dtype])
     return single(name, [x], Tensor(m.dtype), custom={"T": {F32: 0, I32: 2, I16: 7}[m.dtype], "fft_length": length})
 
 

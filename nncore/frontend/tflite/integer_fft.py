@@ -1,98 +1,141 @@
 """The fixed-point FFT of TFLite Micro's signal library, which is KISS FFT's, bit for bit.
 
-Each stage divides by its radix, so the transform is divided by its length. Complex arrays here have their real
-and imaginary parts along axis 0.
+Each stage divides by its radix, so the transform is divided by its length. A complex number is one word of twice
+the sample's width, with its real part in the lower half, so that one element of a `Map` holds both parts.
 """
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nncore.errors import Unsupported
 from nncore.ir import Array, DType, Value
-from nncore.ir.types import I8, I16, I32, I64, limits
+from nncore.ir.types import I8, I16, I32, I64
 from nncore.ops import Builder, Scalar
 from nncore.ops.scalar import select
 
-_SIGNS = np.array([1, -1], I8)
+_SIDES = np.array([1, -1], I8).reshape(2, 1, 1)
 
 
-def real_fft(b: Builder, x: Value) -> Value:
-    """`x[rows, n]` to `[2, rows, n / 2 + 1]`, through a complex transform of its even and odd samples."""
-    rows, half = x.shape[0], int(x.shape[1]) // 2
-    z = _complex_fft(b, b.move_axis(b.reshape(x, [rows, half, 2]), -1, 0), -1)
-    even, odd = _mirror_parts(b, z, half, -1)
-    signs = _SIGNS.reshape(2, 1, 1)
-    low = b.map(lambda e, o: (_wide(e) + _wide(o) >> 1).cast(x.dtype), even, odd)
-    high = b.map(lambda e, o, sign: ((_wide(e) - _wide(o)) * _wide(sign, e) >> 1).cast(x.dtype), even, odd, signs)
+class _Pair(NamedTuple):
+    """The parts of a complex number, each in the type of its word, which also holds their products."""
 
-    def edge(real: Scalar, imaginary: Scalar, sign: Scalar) -> Scalar:
-        return (_divided(real, 2) + _divided(imaginary, 2) * _wide(sign, real)).cast(x.dtype)
+    real: Scalar
+    imaginary: Scalar
 
-    edges = b.map(edge, *b.split(b.pick(z, 2, 0, 1), 0, [1, 1]), _SIGNS)
-    first, last = b.split(b.pad(edges, [(0, 1), (0, 0), (0, 0)]), 2, [1, 1])
-    return b.concat([first, b.pick(low, 2, 0, (half - 1) // 2), b.flip(high, 2), last], 2)
+    @staticmethod
+    def of(word: Scalar) -> _Pair:
+        return _Pair(_wrapped(word), word >> _width(word.dtype))
+
+    def word(self) -> Scalar:
+        width = _width(self.real.dtype)
+        return (self.real & 2**width - 1) | self.imaginary << width
+
+    def plus(self, other: _Pair, factor: Any = 1) -> _Pair:
+        return _Pair(self.real + other.real * factor, self.imaginary + other.imaginary * factor)
+
+    def wrapped(self) -> _Pair:
+        return _Pair(*map(_wrapped, self))
+
+    def conjugate(self, factor: Any = -1) -> _Pair:
+        return _Pair(self.real, self.imaginary * factor)
+
+    def quarter_turn(self) -> _Pair:
+        return _Pair(-self.imaginary, self.real)
+
+    def scaled(self, factor: Any) -> _Pair:
+        return _Pair(*(_rounded(part * factor) for part in self))
+
+    def divided(self, divisor: int) -> _Pair:
+        return self.scaled(_most(self.real.dtype) // divisor)
+
+    def rotated(self, negated_root: Scalar) -> _Pair:
+        """Roots of unity are stored negated, so that an exact 1 fits."""
+        (a, b), (c, d) = self, _Pair.of(negated_root)
+        return _Pair(_rounded(b * d - a * c), _rounded(-(a * d + b * c)))
 
 
-def inverse_real_fft(b: Builder, spectrum: Value) -> Value:
-    """`spectrum[2, rows, n / 2 + 1]` to `[rows, n]`."""
-    dtype, half, signs = spectrum.dtype, int(spectrum.shape[2]) - 1, _SIGNS.reshape(2, 1, 1)
-    even, odd = _mirror_parts(b, spectrum, half, 1)
-    low = b.apply("add", even, odd)
-    high = b.map(lambda e, o, sign: (e - o) * sign.cast(dtype), even, odd, signs)
-    ends = (b.pick(b.pick(spectrum, 0, 0, 1), 2, place, 1) for place in (0, half))
-    first = b.map(lambda a, z, sign: _divided(a + z * sign.cast(dtype), 2).cast(dtype), *ends, signs)
-    z = _complex_fft(b, b.concat([first, b.pick(low, 2, 0, (half - 1) // 2), b.flip(high, 2)], 2), 1)
-    return b.reshape(b.move_axis(z, 0, -1), [spectrum.shape[1], 2 * half])
+def _width(word: DType) -> int:
+    return 4 * word.itemsize
 
 
-def _wide(x: Scalar, like: Scalar | None = None) -> Scalar:
-    """In the type that holds the product of two samples."""
-    return x.cast(I32 if (like or x).dtype == I16 else I64)
+def _most(word: DType) -> int:
+    return 2 ** (_width(word) - 1) - 1
+
+
+def _wrapped(part: Scalar) -> Scalar:
+    return part.cast(f"int{_width(part.dtype)}").cast(part.dtype)
 
 
 def _rounded(product: Scalar) -> Scalar:
-    fraction = 4 * product.dtype.itemsize - 1
-    return product + 2 ** (fraction - 1) >> fraction
+    return product + 2 ** (_width(product.dtype) - 2) >> _width(product.dtype) - 1
 
 
-def _divided(x: Scalar, divisor: int) -> Scalar:
-    return _rounded(_wide(x) * (limits(x.dtype)[1] // divisor))
+def _roots(turns: Array, word: DType) -> list[Array]:
+    return [np.floor(0.5 + _most(word) * part(2 * np.pi * turns)).astype(word) for part in (np.cos, np.sin)]
 
 
-def _roots(turns: Array, dtype: DType) -> tuple[Array, Array]:
-    most = limits(dtype)[1]
-    return np.floor(0.5 + most * np.cos(2 * np.pi * turns)), np.floor(0.5 + most * np.sin(2 * np.pi * turns))
+def _negated_words(cosines: Array, sines: Array) -> Array:
+    width = _width(cosines.dtype)
+    return (-cosines & 2**width - 1) | -sines << width
 
 
-def _rotated(b: Builder, z: Value, cosines: Array, sines: Array, divisor: int | None = None) -> Value:
-    """Times a root of unity. The factors are stored negated, so that an exact 1 fits the sample's type."""
-
-    def rotate(own: Scalar, other: Scalar, straight: Scalar, crossed: Scalar) -> Scalar:
-        own, other = (_divided(each, divisor) if divisor else _wide(each) for each in (own, other))
-        return _rounded(-(own * _wide(straight) + other * _wide(crossed))).cast(z.dtype)
-
-    crossed = np.stack([sines, -sines]).reshape(2, *[1] * (z.rank - 1 - sines.ndim), *sines.shape)
-    return b.map(rotate, z, b.flip(z, 0), (-cosines).astype(z.dtype), crossed.astype(z.dtype))
+def _words(b: Builder, pairs: Value) -> Value:
+    word, parts = I32 if pairs.dtype == I16 else I64, b.split(pairs, -1, [1, 1])
+    return b.squeeze(b.map(lambda real, imaginary: _Pair(real.cast(word), imaginary.cast(word)).word(), *parts), -1)
 
 
-def _mirror_parts(b: Builder, z: Value, half: int, sign: int) -> tuple[Value, Value]:
-    """For bins 1 to `half / 2`: the sum of each with its mirror image's conjugate, and their rotated difference."""
+def _pairs(b: Builder, words: Value) -> Value:
+    width = _width(words.dtype)
+    shifts = np.array([0, width], words.dtype)
+    return b.map(lambda word, shift: (word >> shift).cast(f"int{width}"), b.unsqueeze(words, -1), shifts)
+
+
+def real_fft(b: Builder, x: Value) -> Value:
+    """`x[rows, n]` to `[rows, n / 2 + 1, 2]`, through a complex transform of its even and odd samples."""
+    z = _complex_fft(b, _words(b, b.reshape(x, [x.shape[0], -1, 2])), -1)
+
+    def edge(word: Scalar, side: Scalar) -> Scalar:
+        even, odd = _Pair.of(word).divided(2)
+        return _Pair(even + odd * side.cast(word.dtype), word & 0).word()
+
+    first, last = b.split(b.map(edge, b.pick(z, 1, 0, 1), _SIDES.ravel()), 1, [1, 1])
+    return _pairs(b, b.concat([first, *_untangled(b, z, int(z.shape[1]), -1), last], 1))
+
+
+def inverse_real_fft(b: Builder, spectrum: Value) -> Value:
+    """`spectrum[rows, n / 2 + 1, 2]` to `[rows, n]`."""
+    z, half = _words(b, spectrum), int(spectrum.shape[1]) - 1
+
+    def edge(first: Scalar, last: Scalar) -> Scalar:
+        return _Pair(first + last, first - last).wrapped().divided(2).word()
+
+    first = b.map(edge, b.pick(z, 1, 0, 1), b.pick(z, 1, half, 1))
+    z = _complex_fft(b, b.concat([first, *_untangled(b, z, half, 1)], 1), 1)
+    return b.reshape(_pairs(b, z), [-1, 2 * half])
+
+
+def _untangled(b: Builder, z: Value, half: int, sign: int) -> list[Value]:
+    """Bins 1 to `half - 1`, in two runs. Each comes from a bin of `z` and its mirror image."""
     count = half // 2
-    pair = b.pick(z, 2, 1, count), b.pick(z, 2, half - 1, count, -1)
 
-    conjugate = b.map(lambda x, sign: x * sign.cast(z.dtype), pair[1], _SIGNS.reshape(2, 1, 1))
-    even = b.map(lambda x, y: (_divided(x, 2) + _divided(y, 2)).cast(z.dtype), pair[0], conjugate)
-    odd = b.map(lambda x, y: (_divided(x, 2) - _divided(y, 2)).cast(z.dtype), pair[0], conjugate)
-    return even, _rotated(b, odd, *_roots(sign * (np.arange(1, count + 1) / half + 0.5) / 2, z.dtype))
+    def combine(word: Scalar, mirrored: Scalar, root: Scalar, side: Scalar) -> Scalar:
+        own, other = _Pair.of(word).divided(2), _Pair.of(mirrored).conjugate().wrapped().divided(2)
+        odd = own.plus(other, -1).wrapped().rotated(root).wrapped()
+        total = own.plus(other).wrapped().plus(odd, side.cast(word.dtype)).conjugate(side.cast(word.dtype))
+        return (total if sign > 0 else _Pair(total.real >> 1, total.imaginary >> 1)).word()
+
+    roots = _negated_words(*_roots(sign * (np.arange(1, count + 1) / half + 0.5) / 2, z.dtype))
+    both = b.map(combine, b.pick(z, 1, 1, count), b.pick(z, 1, half - 1, count, -1), roots, _SIDES)
+    low, high = (b.squeeze(side, 0) for side in b.split(both, 0, [1, 1]))
+    return [b.pick(low, 1, 0, (half - 1) // 2), b.flip(high, 1)]
 
 
 def _complex_fft(b: Builder, z: Value, sign: int) -> Value:
     """Decimation in time. After each stage, `z` holds the spectra, `done` long, of ever fewer interleaved sequences."""
-    rows, n = z.shape[1], int(z.shape[2])
+    rows, n = z.shape[0], int(z.shape[1])
     radices: list[int] = []
     rest = n
     for radix in 4, 2, 3, 5:
@@ -102,50 +145,46 @@ def _complex_fft(b: Builder, z: Value, sign: int) -> Value:
         raise Unsupported(f"an integer FFT of length {2 * n} has a prime factor above 5; choose a power of two")
     done = 1
     for radix in radices:
-        cosines, sines = _roots(sign * np.outer(np.arange(radix), np.arange(done))[:, None] / (radix * done), z.dtype)
-        cosines[0] += 1  # the first sequence is not rotated at all
-        z = _rotated(b, b.reshape(z, [2, rows, radix, n // (radix * done), done]), cosines, sines, radix)
-        parts = [b.move_axis(part, 2, 3) for part in b.split(z, 2, [1] * radix)]
-        z = (_odd_butterfly if radix % 2 else _even_butterfly)(b, parts, sign)
-        done *= radix
-    return b.reshape(z, [2, rows, n])
+        z, done = _stage(b, b.reshape(z, [rows, radix, n // (radix * done), done]), sign), done * radix
+    return b.reshape(z, [rows, n])
 
 
-def _by_output(factors: Any, with_parts: bool = False) -> Array:
-    """Small constants along a butterfly's axis of outputs, and maybe with opposite signs for the two parts."""
-    column = np.asarray(factors)[:, None]
-    return np.multiply.outer(_SIGNS, column).reshape(2, 1, 1, -1, 1) if with_parts else column
+def _stage(b: Builder, z: Value, sign: int) -> Value:
+    """`z[rows, radix, sequences, done]` to `[rows, sequences, radix, done]`."""
+    rows, radix, sequences, done = z.shape[0], *map(int, z.shape[1:])
+    cosines, sines = _roots(sign * np.outer(np.arange(radix), np.arange(done))[:, None] / (radix * done), z.dtype)
+    cosines[0] += 1  # the first sequence is not rotated at all
+    z = b.map(lambda word, root: _Pair.of(word).divided(radix).rotated(root).word(), z, _negated_words(cosines, sines))
+    parts = [b.reshape(part, [rows, sequences, 1, done]) for part in b.split(z, 1, [1] * radix)]
+    return (_odd_butterfly if radix % 2 else _even_butterfly)(b, parts, sign)
 
 
 def _even_butterfly(b: Builder, parts: list[Value], sign: int) -> Value:
-    dtype = parts[0].dtype
+    word = parts[0].dtype
     if len(parts) == 2:
-        return b.map(lambda x, y, factor: x + y * factor, *parts, _by_output([1, -1]).astype(dtype))
+        return b.map(lambda x, y, side: _Pair.of(x).plus(_Pair.of(y), side).word(), *parts, _SIDES[:, 0].astype(word))
 
-    def outputs(*operands: Scalar) -> Scalar:
-        x0, x1, x2, x3, y1, y3, is_odd, factor = operands
-        return select(is_odd, x0 - x2 + (y1 - y3) * factor, x0 + x2 + (x1 + x3) * factor)
+    def output(*operands: Scalar) -> Scalar:
+        (x0, x1, x2, x3), (parity, side) = map(_Pair.of, operands[:4]), operands[4:]
+        odd = x1.plus(x3, parity)
+        turned = _Pair(*(select(parity < 0, *each) for each in zip(odd.quarter_turn(), odd, strict=True)))
+        return x0.plus(x2, parity).plus(turned, side).word()
 
-    factors = _by_output([1, 0, -1, 0]) + _by_output([0, -sign, 0, sign], with_parts=True)
-    swapped = b.flip(parts[1], 0), b.flip(parts[3], 0)
-    return b.map(outputs, *parts, *swapped, _by_output([False, True, False, True]), factors.astype(dtype))
+    return b.map(output, *parts, *np.array([[1, -1, 1, -1], [1, sign, -1, -sign]], word)[..., None])
 
 
 def _odd_butterfly(b: Builder, parts: list[Value], sign: int) -> Value:
     """Opposite inputs pair up: their sum meets a cosine, and their difference a sine."""
-    radix, total = len(parts), parts[0]
-    dtype, unit = total.dtype, limits(total.dtype)[1] + 1
+    radix, total, word = len(parts), parts[0], parts[0].dtype
 
-    def add_pair(total: Scalar, x: Scalar, y: Scalar, u: Scalar, v: Scalar, *factors: Scalar) -> Scalar:
-        cosine, sine, side = (_wide(factor, x) for factor in factors)
-        return total + (_rounded(_wide(x + y) * cosine) + _rounded(_wide(u - v) * sine) * side).cast(dtype)
+    def add_pair(total: Scalar, x: Scalar, y: Scalar, cosine: Scalar, sine: Scalar, side: Scalar) -> Scalar:
+        even, odd = (_Pair.of(x).plus(_Pair.of(y), factor).wrapped() for factor in (1, -1))
+        return _Pair.of(total).plus(even.scaled(cosine)).plus(odd.scaled(sine).quarter_turn(), side).word()
 
     for place in range(1, radix // 2 + 1):
-        powers = np.arange(radix) * place % radix
-        cosines, sines = _roots(sign * np.minimum(powers, radix - powers) / radix, dtype)
-        cosines = np.where(powers == 0, unit, -unit / 2 if radix == 3 else cosines)
-        sides = _by_output(np.where(2 * powers < radix, -1, 1), with_parts=True)
-        pair = parts[place], parts[radix - place]
-        factors = _by_output(cosines).astype(I64), _by_output(sines).astype(I64), sides.astype(I8)
-        total = b.map(add_pair, total, *pair, *map(functools.partial(b.flip, axis=0), pair), *factors)
+        powers, unit = np.arange(radix)[:, None] * place % radix, _most(word) + 1
+        cosines, sines = _roots(sign * np.minimum(powers, radix - powers) / radix, word)
+        cosines = np.where(powers == 0, unit, -unit // 2 if radix == 3 else cosines).astype(word)
+        sides = np.where(2 * powers < radix, 1, -1).astype(word)
+        total = b.map(add_pair, total, parts[place], parts[radix - place], cosines, sines, sides)
     return total

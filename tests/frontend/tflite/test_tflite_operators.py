@@ -1,10 +1,13 @@
 """Every operator and element type, against the runtimes themselves."""
 
+import math
+
+import numpy as np
 import pytest
 from support import tflite_manual
 from support.sanitized import run_graph
 from support.tflite_cases import CASES
-from support.tflite_models import assert_same, on_golden, on_litert, on_micro, write
+from support.tflite_models import Tensor, assert_same, const, on_golden, on_litert, on_micro, single, write
 
 from nncore.frontend import load
 from nncore.frontend.tflite.node import IMPORTERS
@@ -62,3 +65,14 @@ def test_every_importer_has_a_case():
 
 def test_the_manual_is_current():
     assert tflite_manual.PAGE.read_text() == tflite_manual.page(), "run tests/support/tflite_manual.py"
+
+
+def test_the_integer_square_root_is_the_nearest():
+    rng = np.random.default_rng(0)
+    roots = [int(rng.integers(2**bits, 2 ** (bits + 1))) for bits in range(32) for _ in range(40)]
+    squares = [root * root + offset for root in roots for offset in (-root, 1 - root, 0, root, root + 1)]
+    squares += [2**32 - 1, 2**32, 2**64 - 1]
+    operands = [Tensor("uint64", (len(squares),)), const(0)]
+    data = write(single("SignalFilterBankSquareRoot", operands, Tensor("uint32"), custom={}))
+    wanted = [min((math.isqrt(4 * n) + 1) // 2, 2**16 - 1 if n < 2**32 else 2**32 - 1) for n in squares]
+    assert on_golden(data, [[np.array(squares, np.uint64)]])[0][0].tolist() == wanted

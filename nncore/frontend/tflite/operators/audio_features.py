@@ -44,27 +44,33 @@ def energy(node: Node, x: Tensor) -> Value:
 @operator("SignalFilterBank", types="uint32")
 def filter_bank(node: Node, x: Tensor, *tables: Tensor) -> Value:
     """Each band of bins feeds one channel through `rising` weights, and the one after it through `falling` ones."""
-    b, bands = node.b, node.custom["num_channels"] + 1
+    b, count = node.b, node.custom["num_channels"]
     rising, falling, *layout = (b.array(table.value, "the filter bank") for table in tables)
-    first_bins, first_weights, widths = (each[:bands, None].astype(I32) for each in layout)
-    require(len(widths) == bands > 1, "its tables do not fit its channels")
-    offsets = np.arange(max(widths.max(), 1), dtype=I32)
-    inside = offsets < widths
-    weights = np.stack([rising, falling], -1)[(first_weights + offsets) * inside] * inside[..., None]
-    bins = b.take(x.value, b.constant(((first_bins + offsets) * inside)[:, None], I16), 0)
-    sums = b.reshape(b.matmul(bins, b.constant(weights), accumulator=I64), [-1])
-    return b.map(lambda a, c: (a + c).bitcast(U64), b.pick(sums, 0, 2, bands - 1, 2), b.pick(sums, 0, 1, bands - 1, 2))
+    first_bins, first_weights, widths = (each[: count + 1].astype(I32) for each in layout)
+    require(len(widths) == count + 1 > 1 and widths.sum() <= len(rising), "its tables do not fit its channels")
+    band = np.arange(count + 1).repeat(widths)
+    offsets = np.arange(len(band)) - (widths.cumsum() - widths)[band]
+    bins, places = np.tile(first_bins[band] + offsets, 2), first_weights[band] + offsets
+    channels, weights = np.append(band - 1, band), np.append(rising[places], falling[places])
+    used = np.flatnonzero((weights != 0) & (channels >= 0) & (channels < count))
+    energies = b.take(x.value, b.constant(bins[used], I16), 0)
+    terms = b.map(lambda energy, weight: (energy.cast(I64) * weight.cast(I64)).bitcast(U64), energies, weights[used])
+    return b.scatter(b.full([count], 0, U64), b.constant(channels[used], I16), terms, 0, "add")
 
 
 def _nearest_root(x: Scalar) -> Scalar:
-    """Of a uint64: a float32 estimate, one step of Newton's method, and an exact last correction."""
+    """Of a uint64: a float32 estimate, one step of Newton's method, and an exact last correction.
+
+    Floats meet only 32-bit integers, which microcontrollers convert in hardware.
+    """
 
     def excess(root: Scalar) -> Scalar:
         return (x - root.bitcast(U64) * root.bitcast(U64)).bitcast(I64)
 
-    estimate = apply("trunc", apply("sqrt", x.cast(F32))).max(1)
-    root = estimate.cast(I64)
-    root = root + apply("round_even", excess(root).cast(F32) / (estimate * 2)).cast(I64)
+    estimate = apply("sqrt", (x >> 32).cast(U32).cast(F32) * 2**32 + x.cast(U32).cast(F32)).max(1)
+    root = estimate.cast(U32).cast(I64)
+    step = (excess(root) / 2**14).cast(I32).cast(F32) * 2**13 / estimate
+    root = root + apply("round_even", step).cast(I32).cast(I64)
     root = root + (excess(root) > root).cast(I64) - (excess(root) <= -root).cast(I64)
     return select(x < 2**32, root.clamp(0, 2**16 - 1), root.min(2**32 - 1)).cast(U32)
 

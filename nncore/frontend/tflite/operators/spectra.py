@@ -54,7 +54,7 @@ def signal_fft(node: Node, x: Tensor) -> Value:
     if x.is_float:
         pairs = _half_spectrum(node, rows, length)
     else:
-        pairs = b.move_axis(integer_fft.real_fft(b, b.pad(rows, [(0, 0), (0, length - x.shape[-1])])), 0, -1)
+        pairs = integer_fft.real_fft(b, b.pad(rows, [(0, 0), (0, length - x.shape[-1])]))
     return b.reshape(pairs, [*x.shape[:-1], length + 2])
 
 
@@ -65,5 +65,5 @@ def signal_inverse_fft(node: Node, x: Tensor) -> Value:
     if x.is_float:
         samples = b.map(lambda total: total / length, fft.inverse_real_fft(b, pairs, length))
     else:
-        samples = integer_fft.inverse_real_fft(b, b.move_axis(pairs, -1, 0))
+        samples = integer_fft.inverse_real_fft(b, pairs)
     return b.reshape(samples, [*x.shape[:-1], length])
