@@ -66,6 +66,8 @@ class Isa:
     """The registers that a type takes, if not 1."""
     caches: tuple[int, int] = (32 * 1024, 256 * 1024)
     """The bytes of the two nearest data caches."""
+    in_order: bool = False
+    """A load takes the time of a product, rather than running beside it."""
     narrower: Isa | None = None
     """The same instructions on fewer lanes, for layers that would leave many idle."""
 

@@ -109,4 +109,4 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "truncate": np.trunc,  # of a float that fits an int32
     "nearest": np.rint,  # likewise, half to even
     "bitcast": lambda x: x.view(I32 if x.dtype == F32 else F32),
-    }
+}

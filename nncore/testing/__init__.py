@@ -14,9 +14,10 @@ from nncore.model import Model
 from nncore.options import Options
 from nncore.report.record import Report
 from nncore.target import Target
+from nncore.testing.instructions import check_instructions
 from nncore.testing.problems import DTYPES, KINDS, problem
 
-__all__ = ["DTYPES", "KINDS", "Conformance", "check", "problem"]
+__all__ = ["DTYPES", "KINDS", "Conformance", "check", "check_instructions", "problem"]
 
 
 def check(model: Model, target: str | Target, **options: Any) -> Report:
@@ -43,6 +44,9 @@ class Conformance:
         for name, values in (("layer_kind", KINDS), ("layer_dtype", self.dtypes)):
             if name in metafunc.fixturenames:
                 metafunc.parametrize(name, values)
+
+    def test_instructions_do_what_their_words_mean(self) -> None:
+        check_instructions(self.target, self.options.get("cc"))
 
     def test_layers_equal_the_golden_model(self, layer_kind: str, layer_dtype: str) -> None:
         assert check(problem(layer_kind, self.seed, layer_dtype, self.count), self.target, **self.options).verified

@@ -1,11 +1,9 @@
-"""Seeded random layers of the kinds that the vector kernels take, and a check against the golden model."""
+"""Seeded random layers of the kinds that the vector kernels take."""
 
 import ml_dtypes
 import numpy as np
-from support.sanitized import SANITIZERS, run_program
 
 from nncore.compiler import CompileOptions, compile_graph
-from nncore.golden import Golden
 from nncore.ir.types import F16, F32, I8, I16, I32, I64, U8, is_float, limits
 from nncore.ops import Builder, Rounding, Window, composites
 from nncore.ops.requantize import finish, round_float, scale_float
@@ -57,7 +55,11 @@ class Problems:
             arithmetic["accumulator"] = I64
         elif x_type != F32:
             arithmetic["x_zero"] = self.pick(limits(x_type)[0], 0, self.between(*limits(x_type)))
-        return self.input(x_type, x_shape), w, arithmetic
+        x = self.input(x_type, x_shape)
+        if x_type in (I8, U8) and self.rng.random() < 0.25:  # narrow ranges license instructions that could saturate
+            low = min(arithmetic["x_zero"], limits(x_type)[1] - 140)
+            x = self.b.map(lambda x: x.clamp(low, low + self.pick(100, 128, 140)), x)
+        return x, w, arithmetic
 
     def conv(self):
         windows, sizes = self.windows(self.pick(1, 2, 2, 2, 3))
@@ -73,7 +75,14 @@ class Problems:
     def thin_conv(self):
         windows = [Window(self.pick(1, 3, 5), 1, 1, 1, 1), Window(self.pick(3, 5, 9), self.pick(1, 1, 3), 1, 2, 2)]
         sizes = [self.between(3, 9), self.between(20, 70)]
-        return self._conv(windows, sizes, 1, self.pick(1, 3, 8, 32), self.pick(1, 2, 3, 4))
+        return self._conv(
+            windows,
+            sizes,
+            1,
+            self.pick(1, 3, 8, 32),
+            self.pick(1, 2, 3, 4),
+            types=self.pick(None, (F32, F32), (F32, F32)),
+        )
 
     def pointwise(self):
         sizes = [self.between(1, 15), self.between(1, 15)]
@@ -83,9 +92,9 @@ class Problems:
         windows, sizes = self.windows(self.pick(1, 2, 2, 2, 3))
         return self._conv(windows, sizes, self.pick(2, 8, 16, 19, 32, 44), 1, 1)
 
-    def _conv(self, windows, sizes, groups, depth, columns, constant=True):
+    def _conv(self, windows, sizes, groups, depth, columns, constant=True, types=None):
         w_shape = groups * columns, *(window.size for window in windows), depth
-        x, w, arithmetic = self.factors((self.pick(1, 1, 2), *sizes, groups * depth), w_shape, constant)
+        x, w, arithmetic = self.factors((self.pick(1, 1, 2), *sizes, groups * depth), w_shape, constant, types)
         return self.finish(self.b.conv(x, w, windows, groups, **arithmetic), x, w)
 
     def matmul(self):
@@ -206,25 +215,14 @@ KINDS = (
 )
 
 
-def random_layers(kind, seed, count):
-    """One graph of independent layers, which is cheaper to build than many, and a sample for it."""
-    problems = Problems([seed, KINDS.index(kind)])
-    graph = problems.b.finish(*(getattr(problems, kind)() for _ in range(count)))
-    return graph, [values(problems.rng, x.dtype, x.type.fixed) for x in graph.inputs]
+def random_program(target, kinds, seed, count, **options):
+    """Independent layers in one program, which is cheaper to build than many, and a sample for it."""
+    problems = Problems([seed, *map(KINDS.index, kinds)])
+    graph = problems.b.finish(*(getattr(problems, kind)() for kind in kinds for _ in range(count)))
+    sample = [values(problems.rng, x.dtype, x.type.fixed) for x in graph.inputs]
+    return compile_graph(graph, target, CompileOptions(binary_weights=True, **options)), sample
 
 
-def assert_matches(got, wanted):
-    for position, (result, expected) in enumerate(zip(got, wanted, strict=True)):
-        if is_float(expected.dtype):
-            size = np.abs(expected[np.isfinite(expected)].astype(F32)).max(initial=1)
-            np.testing.assert_allclose(result, expected, rtol=1e-5, atol=2e-5 * size, err_msg=f"output {position}")
-        else:
-            np.testing.assert_array_equal(result, expected, err_msg=f"output {position}")
-
-
-def check_layers(target, kind, seed, count, flags=("-O1", *SANITIZERS), **options):
-    """Returns the choice of kernel for each layer."""
-    graph, sample = random_layers(kind, seed, count)
-    program = compile_graph(graph, target, CompileOptions(**options))
-    assert_matches(run_program(program, [sample], (*flags, *target.toolchain.flags))[0], Golden(graph).run(*sample))
-    return [step.choice for step in program.schedule.steps]
+def kernels_of(program):
+    """Each layer's kernel, with its variant."""
+    return [f"{step.choice.kernel} ({step.choice.code.variant})" for step in program.schedule.steps]

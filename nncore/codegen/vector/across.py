@@ -63,7 +63,7 @@ def reduce_rows(writer: Writer, layer: Layer, context: Context) -> Code:
             writer.word("store", square + row * lanes, _reduce_row(writer, op.how, source, length, lane))
         epilogue.finish([combine_lanes(writer, op.how, square, lane)], 0, start, count)
 
-    split = context.threaded and rows >= 2 * lanes and rows * length * 8 >= LEAST_SHARED_WORK
+    split = context.shares(rows * length * 8, LEAST_SHARED_WORK) and rows >= 2 * lanes
     if rows >= lanes:
         with writer.loop("block", *writer.share(rows // lanes, split)) as block:
             write_rows(block * lanes, lanes)

@@ -67,10 +67,11 @@ class _Dense:
             length = 1 if product.pairs_rows and geometry.pixels > 3 else product.dot.length
             return ceil_div(unguarded.run, product.depth) * (length + 0.25)
 
-        unguarded = direct if self.frugal else Sweep(writer, problem, Staging(geometry, problem.x.dtype, 0, 0))
+        guards = self.frugal and (writer.lanes == 1 or self.context.goal == "ram")
+        unguarded = direct if guards else Sweep(writer, problem, Staging(geometry, problem.x.dtype, 0, 0))
         for product in sorted(products(writer, problem.x, problem.w, problem.accumulator, small), key=run_cost):
             as_it_is = (product.x.dtype, product.x.offset) == (problem.x.dtype, 0) and direct.run % product.depth == 0
-            if as_it_is and (self.frugal or not direct.guarded):
+            if as_it_is and (guards or not direct.guarded):
                 return product, direct
             if not (self.frugal and writer.lanes == 1):
                 staging = Staging(geometry, product.x.dtype, product.x.offset, problem.x.zero + product.x.offset)
@@ -115,7 +116,8 @@ class _Dense:
     def _block_size(self) -> int:
         near, far = self.writer.isa.caches
         if self.frugal and not self.repacks:
-            return self.tile.rows
+            line = self.pixels // self.problem.geometry.positions[0] if self.sweep.staging else 1
+            return round_up(max(line, 8 * bool(self.sweep.staging)), self.tile.rows)
         cached = self.weight_bytes <= far // 4 and not self.repacks
         return self.sweep.block_size(self.tile.rows, near // 2 if cached else far // 2)
 
@@ -175,7 +177,9 @@ class _Dense:
     def _panel_weights(self, image: Int, group: Int, column: Int, count: int) -> Pointer:
         problem = self.problem
         if problem.w.array is not None:
-            return self.panel + (group * round_up(problem.columns, self.writer.lanes) + column) * self.depth
+            form, lanes = self.product.w, self.writer.lanes
+            earlier = group * (form.stored(ceil_div(problem.columns, lanes)) * lanes)
+            return self.panel + (earlier + column // (2 if form.halves else 1)) * self.depth
         source = Pointer("in1", problem.w.dtype) + offset_of(image, problem.batch, problem.w_batch)
         source += (group * problem.columns + column) * problem.column_stride
         if not self.repacks:
@@ -214,7 +218,7 @@ class _Dense:
         writer, problem, product, vectors = self.writer, self.problem, self.product, len(sums[0])
         in_place = problem.w.array is None and not self.repacks
         apart = writer.lanes * (problem.column_stride if in_place else product.depth)
-        stride = problem.depth_stride if in_place else vectors * writer.lanes
+        stride = problem.depth_stride if in_place else product.w.stored(vectors) * writer.lanes
         with self.sweep.tap_loops(block, pixel, len(sums)) as (number, rows), ExitStack() as chunks:
             first = chunks.enter_context(writer.loop("chunk", 0, self.run, self.chunk or self.run))
             last = smaller(first + (self.chunk or self.run), self.run)

@@ -21,7 +21,6 @@ from nncore.ir.types import F32, F64, I64
 from nncore.ops import Rounding
 from nncore.ops.requantize import Requantization
 
-
 BASE = 256
 """What the lowest result becomes."""
 _ROUNDS_UP = 2.0**-16
@@ -102,7 +101,7 @@ def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, 
 def _ranked_gains(slope: Array, most: Array) -> Array:
     """For each channel, the gains in order of the error that is left in the slope, repeated if they are few."""
     ideal = slope[:, None] / _GAINS
-    useful = _GAINS <= np.maximum(most[:, None], 1)
+    useful = np.maximum(most[:, None], 1) >= _GAINS
     order = np.argsort(np.where(useful, np.abs(ideal.astype(F32) / ideal - 1), np.inf), axis=1)
     return _GAINS[np.take_along_axis(order, np.arange(_MOST_TRIES) % useful.sum(1, keepdims=True), axis=1)]
 

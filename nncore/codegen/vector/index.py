@@ -36,7 +36,9 @@ class Sum:
 
     def __floordiv__(self, divisor: int) -> Int:
         """Of a value that is not negative."""
-        return self if divisor == 1 else named(f"({bracketed(self)} / {divisor})")
+        if all(factor % divisor == 0 for factor in (self.constant, *(factor for _, factor in self.terms))):
+            return Sum(tuple((term, factor // divisor) for term, factor in self.terms), self.constant // divisor)
+        return named(f"({bracketed(self)} / {divisor})")
 
     def __mod__(self, divisor: int) -> Int:
         return 0 if divisor == 1 else named(f"({bracketed(self)} % {divisor})")

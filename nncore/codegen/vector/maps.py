@@ -34,7 +34,7 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
     rows, columns = math.prod(shape[:-1]), shape[-1]
     step = writer.lanes * (4 if epilogue.cost <= 16 else 2 if epilogue.cost <= 48 else 1)
     steps, rest = divmod(columns, step)
-    split = context.threaded and rows * columns * epilogue.cost >= _LEAST_SHARED_WORK
+    split = context.shares(rows * columns * epilogue.cost, _LEAST_SHARED_WORK)
     by_rows = rows >= min(steps, 8)
     first, last = writer.share(rows if by_rows else steps, split)
     with writer.loop("r", *((first, last) if by_rows else (0, rows))) as row:

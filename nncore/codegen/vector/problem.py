@@ -44,7 +44,10 @@ class Problem:
         op, (x, w) = layer.op, layer.node.inputs
         x_shape, w_shape, array = x.type.fixed, w.type.fixed, constant_of(w)
         w_span = span_of(w, context) if array is None or is_float(w.dtype) else _span_of_array(array)
-        factors = Factor(x.dtype, op.x_zero, span_of(x, context)), Factor(w.dtype, op.w_zero, w_span, array)
+        factors = (
+            Factor(x.dtype, op.x_zero, span_of(x, context)),
+            Factor(w.dtype, op.w_zero, w_span, array, by_column=not isinstance(op, Conv)),
+        )
         if isinstance(op, Conv):
             axes = [Axis.of(length, window) for length, window in zip(x_shape[1:-1], op.windows, strict=True)]
             geometry = Geometry.of(x_shape[0], axes, x_shape[-1])
@@ -78,11 +81,11 @@ class Problem:
         return self.geometry.images * self.geometry.pixels * self.outputs * self.depth
 
     def splits(self, context: Context) -> bool:
-        return context.threaded and self.work >= LEAST_SHARED_WORK
+        return context.shares(self.work, LEAST_SHARED_WORK)
 
     def as_matrix(self, weights: Array) -> Array:
         """`[outputs, depth]`."""
-        if self.column_stride == 1:
+        if self.w.by_column:
             return weights.reshape(self.depth, self.outputs).T
         return weights.reshape(self.outputs, self.depth)
 

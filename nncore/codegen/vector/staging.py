@@ -81,7 +81,11 @@ class Staging:
         if size == 0:
             return
         carrier = _carrier(writer, self.dtype, self.dtype, 0)
-        carrier = carrier if carrier and writer.can_splat(carrier) and not Lane.of(carrier).dtype.itemsize > self.dtype.itemsize else None
+        carrier = (
+            carrier
+            if carrier and writer.can_splat(carrier) and not Lane.of(carrier).dtype.itemsize > self.dtype.itemsize
+            else None
+        )
         if not carrier and (self.fill == 0 or self.dtype.itemsize == 1):
             writer.line(f"memset({target}, {self.fill}, (size_t)({size * self.dtype.itemsize}));")
             return

@@ -36,6 +36,7 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
     def panel_cost(height: int, width: int) -> float:
         loads = height + width
         step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + height / 8 + width / 2 + 0.5
+        step = height * width + loads + 3 if isa.in_order else step
         setup = 8 + 2 * height * width + (2 * height if line % height else 0)
         return step * steps + setup if width else 0
 

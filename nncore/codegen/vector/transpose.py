@@ -24,7 +24,7 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("it does not exchange two long axes")
     across, writes = reads.index(1), strides_of(sizes, 1)
     order = [*(axis for axis in range(len(axes) - 1) if axis != across), across, len(axes) - 1]
-    split = context.threaded and layer.output.type.size >= _LEAST_SHARED_WORK
+    split = context.shares(layer.output.type.size, _LEAST_SHARED_WORK)
     with ExitStack() as loops:
         for axis in order:
             blocked = axis in order[-2:]

@@ -16,12 +16,12 @@ import numpy as np
 
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads, span_of
+from nncore.codegen.vector.float_line import Line
 from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, inside
 from nncore.codegen.vector.index import Int, ceil_div, smaller
 from nncore.codegen.vector.lanes import INT32, Span, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, weight_form
-from nncore.codegen.vector.float_line import Line
 from nncore.codegen.vector.tile import start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
 from nncore.ir import Array, DType
@@ -162,9 +162,10 @@ class _Slider:
     def _choose_tile(self) -> tuple[int, int]:
         isa, along = self.writer.isa, self.geometry.axes[-1]
         available = self.geometry.channels // isa.lanes
-        room = isa.registers - 1 - (along.size if self.sums.weights is not None else 0)
-        if room >= 6 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
-            vectors = 2 if available > 1 and isa.lanes > 1 else 1
+        held = along.size if self.sums.weights is not None else 0
+        room = isa.registers - 1 - math.ceil(held * isa.spans.get(self.sums.x.lane, 1))
+        if room >= 2 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
+            vectors = 2 if available > 1 and isa.lanes > 1 and room >= 8 else 1
             pixels = ceil_div(
                 along.positions, ceil_div(along.positions, min(room // vectors, 8 if isa.lanes > 1 else 4))
             )

@@ -27,7 +27,7 @@ from nncore.codegen.vector.sweep import Block, Sweep
 from nncore.codegen.vector.tile import add_products, choose_tile, panel_loops, start_sums
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array
-from nncore.ir.types import F32, F64, I16, I32, limits
+from nncore.ir.types import F32, F64, I16, I32, bits, limits
 from nncore.target import Code, Context, Layer
 from nncore.target.words import Lane
 
@@ -50,6 +50,8 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("it has strides, dilation, groups or three axes")
     if problem.geometry.taps == 1 or problem.w.array is None or not np.isfinite(problem.matrix).all():
         raise Unfit("it has one tap, or its weights are not finite constants")
+    if bits(problem.w.dtype) < 8:
+        raise Unfit("weights of 4 bits stay small")
     direct = next(products(writer, problem.x, problem.w, problem.accumulator, small_weights=False), None)
     steps = ceil_div(problem.depth, direct.depth) * ceil_div(problem.columns, writer.lanes) if direct else 0
     schemes = itertools.product(*(Interpolation.choices(axis.size, problem.accumulator != F32) for axis in axes))

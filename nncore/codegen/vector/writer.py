@@ -120,6 +120,7 @@ class Writer:
     def loop(self, name: str, start: Int, stop: Int, step: int = 1) -> Iterator[Int]:
         """A loop that is known to run once is left out."""
         length = stop - start
+        self._names[name] = self._names[name] or 1  # so that no variable inside hides it
         if isinstance(length, int) and 0 < length <= step:
             yield start
         else:

@@ -10,6 +10,7 @@ from nncore_target_x86.shared import Speller, write
 
 _word = Speller(256, mask="__m256")
 _FIRST = "@cmpgt_epi32(@set1_epi32({1}), @setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))"
+_BYTE_PRODUCTS = "@madd_epi16(@maddubs_epi16({1}, {2}), @set1_epi16(1))"
 _HALVES = "@castsi256_si128({1}), @extracti128_si256({1}, 1)"
 
 _HIGH = api.Helper(
@@ -65,7 +66,10 @@ AVX2 = api.Isa(
         *shared.float_words(_word, "round"),
         *_narrowing_stores(),
         *_masks(),
-        _word("dot", "i32 i16x2 i16x2", "@add_epi32({0}, @madd_epi16({1}, {2}))", temporaries=1),
+        _word("dot", "i32 i16x2 i16x2", "@add_epi32({0}, @madd_epi16({1}, {2}))", temporaries=1, length=2),
+        _word(
+            "dot", "i32 u8x4 i8x4", f"@add_epi32({{0}}, {_BYTE_PRODUCTS})", temporaries=2, length=3, pair_limit=32767
+        ),
         _word("high", "i32 i32", "nn_high({0}, {1})", needs=(_HIGH,)),
         _word("load_first", "f32* int", f"@maskload_ps({{0}}, {_FIRST})", "f32"),
         _word("load_first", "i32* int", f"@maskload_epi32((const int *){{0}}, {_FIRST})", "i32"),

@@ -64,8 +64,8 @@ def memory_words(word: Speller) -> Iterator[api.Instruction]:
         yield word("load", f"{sign}8*", f"@cvtep{sign}8_epi16({read(bits // 2)})", "i16x2")
     yield word("splat", "int", "@set1_epi32({0})", "i32")
     yield word("splat", "int", "@set1_epi16((short){0})", "i16x2")
-    for element in ("f32", "f16", "i16", "i8"):
-        yield word("prefetch", f"{element}*", "__builtin_prefetch({0}, 0, 2)")
+    yield word("splat", "int", "@set1_epi8((char){0})", "u8x4")
+    yield word("load", "i8*", read(bits), "u8x4")
 
 
 def integer_words(word: Speller) -> Iterator[api.Instruction]:
@@ -79,9 +79,15 @@ def integer_words(word: Speller) -> Iterator[api.Instruction]:
         yield word(name, "i32 int", f"@{stem}i_epi32({{0}}, {{1}})")
         yield word(name, "i32 i32", f"@{stem}v_epi32({{0}}, {{1}})")
     yield word("shl", "i16x2 int", "@slli_epi16({0}, {1})")
+    yield word("shr", "i16x2 int", "@srai_epi16({0}, {1})")
+    yield word("add", "u8x4 u8x4", "@add_epi8({0}, {1})")
+    # There are no shifts of bytes, so shift pairs of them, and drop what crosses from one to the other.
+    yield word("shl", "i8x4 int", "@and_si#(@slli_epi16({0}, {1}), @set1_epi8((char)(255 << {1} & 255)))")
+    kept, sign = "@and_si#(@srli_epi16({0}, {1}), @set1_epi8((char)(255 >> {1})))", "@set1_epi8((char)(128 >> {1}))"
+    yield word("shr", "i8x4 int", f"@sub_epi8(@xor_si#({kept}, {sign}), {sign})")
     yield word("mul", "i32 i32", "@mullo_epi32({0}, {1})")
     yield word("abs", "i32", "@abs_epi32({0})")
-    yield word("dot", "i32 i32 i32", "@add_epi32({0}, @mullo_epi32({1}, {2}))", temporaries=1)
+    yield word("dot", "i32 i32 i32", "@add_epi32({0}, @mullo_epi32({1}, {2}))", temporaries=1, length=2)
 
 
 def float_words(word: Speller, rounder: str) -> Iterator[api.Instruction]:

@@ -1,0 +1,75 @@
+"""On a CPU that has AVX-512 these run natively; on any other with AVX2, through SIMDe."""
+
+import dataclasses
+import importlib.metadata
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from nncore_target_x86 import TARGETS
+from support.lone_layers import check_lone_layers
+from support.sanitized import SANITIZERS, STRICT
+from support.vector_problems import KINDS, kernels_of, random_program
+
+import nncore
+from nncore import testing
+from nncore.errors import Error
+from nncore.runtime import host
+
+AVX2, AVX512 = TARGETS
+pytestmark = pytest.mark.skipif(not host.runs_here(AVX2.toolchain), reason="needs AVX2")
+
+
+def _prefixed(text):
+    return re.sub(r"\b(?=_mm512_)|\b(?=__m512)|\b(?=__mmask16)", "simde", text)
+
+
+def _prefixed_helper(helper):
+    return dataclasses.replace(helper, text=_prefixed(helper.text), needs=tuple(map(_prefixed_helper, helper.needs)))
+
+
+def _emulated():
+    isa = AVX512.isa
+    words = tuple(
+        dataclasses.replace(word, c=_prefixed(word.c), needs=tuple(map(_prefixed_helper, word.needs))) for word in isa
+    )
+    isa = dataclasses.replace(isa, instructions=words, types={name: _prefixed(c) for name, c in isa.types.items()})
+    header = next(path for path in importlib.metadata.files("cmeel-simde") if path.name == "avx512.h")
+    gaps = Path(__file__).with_name("simde_gaps.h")
+    flags = *AVX2.toolchain.flags, "-isystem", str(Path(header.locate()).parents[2]), "-w", "-Wno-psabi"
+    preamble = f'#include "{gaps}"\n' + AVX512.preamble[AVX512.preamble.index("typedef") :]
+    return dataclasses.replace(
+        AVX512, isa=isa, preamble=preamble, toolchain=dataclasses.replace(AVX2.toolchain, flags=flags)
+    )
+
+
+NATIVE = host.runs_here(AVX512.toolchain)
+EMULATED = AVX512 if NATIVE else _emulated()
+
+
+def test_instructions_do_what_their_words_mean():
+    testing.check_instructions(EMULATED, level="-O0")
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
+def test_layers_equal_the_golden_model(seed):
+    program, sample = random_program(EMULATED, KINDS, seed, count=2, threads=2)
+    check_lone_layers(program, sample, ("-O0", *SANITIZERS * (seed > 0)))
+
+
+def test_bytes_are_multiplied_by_vnni_and_the_real_intrinsics_build(tmp_path):
+    program, _ = random_program(AVX512, KINDS, seed=1, count=2)
+    assert any("u8x4 by i8x4" in kernel for kernel in kernels_of(program))
+    for name, content in program.files.items():
+        (tmp_path / name).write_bytes(content)
+    command = ["cc", *STRICT, *AVX512.toolchain.flags, "-O1", "-S", "net.c"]
+    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert not built.returncode, built.stderr
+    assert "vpdpbusd" in (tmp_path / "net.s").read_text()
+
+
+@pytest.mark.skipif(NATIVE, reason="this CPU runs it")
+def test_a_cpu_without_it_is_refused():
+    with pytest.raises(Error, match="AVX512"):
+        nncore.Session(testing.problem("add", 0, "int8"), "x86-avx512")

@@ -1,0 +1,99 @@
+"""Runs each layer's C on its own, with every tensor, constant and scratch buffer in an allocation of its exact size.
+
+So the address sanitizer sees any access outside them. Each layer runs three times: whole, in parts, and with its
+output as near to an input as its `lead` allows.
+"""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from support.sanitized import STRICT
+
+from nncore.codegen.c_text import c_type
+from nncore.golden import Golden
+from nncore.ir.types import F32, is_float
+from nncore.ops import constant_of
+
+PRELUDE = """
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+static void *fresh(size_t size) { return memset(malloc(size), 0xff, size); }
+static void *filled(void *place, size_t size) { return fread(place, 1, size, stdin) == size ? place : NULL; }
+"""
+PARTS = 3
+
+
+def _helpers(helpers, seen):
+    for helper in helpers:
+        if helper.name not in seen:
+            seen.add(helper.name)
+            yield from _helpers(helper.needs, seen)
+            yield helper.text
+
+
+def _layer_source(number, choice, arrays):
+    """The layer's function, a function that tries it, and what that reads."""
+    layer, code = choice.layer, choice.code
+    words, result = set(re.findall(r"\w+", code.body)), layer.output.type
+    operands = {f"in{slot}": arrays.get(x, constant_of(x)) for slot, x in enumerate(layer.inputs)} | code.constants
+    operands = {name: np.ascontiguousarray(array) for name, array in operands.items() if name in words}
+    parameters = {name: f"const {c_type(array.dtype)} *" for name, array in operands.items()}
+    others = {"out": f"{c_type(result.dtype)} *", "scratch": "unsigned char *", "part": "int ", "parts": "int "}
+    parameters |= {name: kind for name, kind in others.items() if name in words}
+    source = [f"static void layer{number}({', '.join(kind + name for name, kind in parameters.items())}) {{"]
+    source += [code.body, "}", f"static void try{number}(void) {{"]
+    leads = [(f"in{slot}", -(-lead // 8) * 8) for slot, lead in code.lead.items() if f"in{slot}" in operands]
+    runs = [(1, None, 0), *[(PARTS, None, 0)] * code.splits, *((1, *lead) for lead in leads)]
+    for parts, overlapped, lead in runs:
+        size = max(result.nbytes, lead + operands[overlapped].nbytes if overlapped else 0)
+        source.append(f"{{ void *out = fresh({size});")
+        for name, array in operands.items():
+            place = f"(char *)out + {lead}" if name == overlapped else f"fresh({array.nbytes})"
+            source.append(f"void *{name} = filled({place}, {array.nbytes});")
+        source += [
+            f"for (int parts = {parts}, part = parts - 1; part >= 0; part--) {{ void *scratch = fresh({code.scratch});",
+            f"layer{number}({', '.join(parameters)}); free(scratch); }}",
+            f"fwrite(out, 1, {result.nbytes}, stdout); free(out);",
+            *(f"free({name});" for name in operands if name != overlapped),
+            "}",
+        ]
+    return "\n".join([*source, "}"]), b"".join(array.tobytes() for array in operands.values()) * len(runs), len(runs)
+
+
+def check_lone_layers(program, sample, flags, cc=("cc",)):
+    """Compares each layer of the vector generators with the golden model, and returns all their bytes."""
+    graph = program.schedule.graph
+    arrays = dict(zip(graph.inputs, sample, strict=True))
+    Golden(graph).run(*sample, observe=arrays.__setitem__)
+    choices = [step.choice for step in program.schedule.steps if step.choice.kernel.startswith(("vector", "scalar"))]
+    sources, inputs, runs = zip(*(_layer_source(n, choice, arrays) for n, choice in enumerate(choices)), strict=True)
+    helpers = _helpers([helper for choice in choices for helper in choice.code.helpers], set())
+    main = f"int main(void) {{ {''.join(f'try{n}();' for n in range(len(choices)))} return 0; }}\n"
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "a.c").write_text("\n".join([PRELUDE, program.target.preamble, *helpers, *sources, main]))
+        command = [*cc, *STRICT, "-ffp-contract=off", *flags, *program.target.toolchain.flags, "a.c", "-o", "a"]
+        built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert not built.returncode, built.stderr
+        done = subprocess.run([Path(folder) / "a"], input=b"".join(inputs), capture_output=True, timeout=120)
+    assert not done.returncode, done.stderr.decode()
+    at = 0
+    for choice, count in zip(choices, runs, strict=True):
+        wanted = arrays[choice.layer.output]
+        got = np.frombuffer(done.stdout, wanted.dtype, count * wanted.size, at).reshape(count, *wanted.shape)
+        at += got.nbytes
+        what = f"{choice.kernel} ({choice.code.variant}): {choice.layer.op} of {choice.layer.node.input_types}"
+        _assert_matches(got, np.broadcast_to(wanted, got.shape), what)
+    return done.stdout
+
+
+def _assert_matches(got, wanted, what):
+    if is_float(wanted.dtype):
+        size = np.abs(wanted[np.isfinite(wanted)].astype(F32)).max(initial=1)
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5 * size, err_msg=what)
+    else:
+        np.testing.assert_array_equal(got, wanted, err_msg=what)
