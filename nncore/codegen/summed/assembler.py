@@ -23,7 +23,7 @@ class SummingAssembler(Assembler):
     vector_bytes: ClassVar[int]
     lane_words: ClassVar[Mapping[str, str]]
     """Instructions by signature, such as `add i32 i32`, with `{0}` for the result. An `i32s` or an `f32s` is in a
-    general register. Besides the words of `Isa` there are `shift` and `saturating_shift`, to the left by a signed count.
+    general register. Besides the words of `Isa` there are `shift` and `saturating_shift`, by signed counts.
     """
 
     def each(self, count: Register, typical: int) -> Iterator[None]:

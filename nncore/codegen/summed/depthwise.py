@@ -1,4 +1,4 @@
-"""Integer depthwise convolutions. A few lines are staged with their padding, then summed and finished strip by strip."""
+"""Integer depthwise convolutions. A few lines are staged with their padding, and then go strip by strip."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from nncore.codegen.registers.assembler import Function, OutOfRegisters, Register
 from nncore.codegen.summed.assembler import SummingAssembler
@@ -89,7 +90,7 @@ class _Printer:
             asm.load(register, places, 4 * number, I32)
         asm.release(places)
         for rows, dtype in zip(self.rows, self.dtypes, strict=True):
-            for before, register in zip(rows, rows[1:], strict=False):
+            for before, register in pairwise(rows):
                 asm.compute("add", register, before, layout.line * self.stride * dtype.itemsize)
         if layout.lane != 1:
             self._spread_sums()

@@ -125,12 +125,25 @@ class Lanes:
             return x
         if name == "shl" and x.name == "shl" and x.detail is not None and least == most < 32 - x.detail:
             part = self.word(name, x.operands[0], detail=least + x.detail)
+        elif least == most:
+            part = self.word(name, x, detail=least)
         else:
-            part = self.word(name, x, detail=least) if least == most else self.word(name, x, count)
+            part = self.word(name, x, count) if self.has(name, "i32", "i32") else self._shift_by_product(name, x, counts)
         if name == "shr_unsigned" and low < 0:
             low, high = 0, 2**32 - 1
         corners = [end << n if name == "shl" else end >> n for end in (low, high) for n in (least, most)]
         return self.bounded(part, (min(corners), max(corners)))
+
+    def _shift_by_product(self, name: str, x: Scalar, counts: Any) -> Scalar:
+        """Where no instruction shifts each lane by a count of its own."""
+        counts = np.asarray(counts, I64)
+        if name == "shl":
+            return self.word("mul", x, self.constant(1 << counts))
+        lift = max(2 - int(counts.min()), 0)
+        low, high = self.span(x)
+        if not within((low << lift, high << lift), INT32) or counts.max() + lift > 32 or (name != "shr" and low < 0):
+            raise Unfit(f"{self.isa.name} cannot shift each lane by a count of its own")
+        return self.word("high", self.shift("shl", x, lift), self.constant(1 << 32 - lift - counts))
 
     def extreme(self, name: str, a: Scalar, b: Scalar) -> Scalar:
         """`min` or `max`."""
@@ -216,6 +229,7 @@ class Lanes:
         if not within((self.span(value)[0] - 2, self.span(value)[1] + int(addend.max())), INT32):
             raise Unfit("a rescaled value is not known to be small enough")
         if twice.any() and not rectified and self.span(x)[0] < 0:  # below zero, ties go down
-            nudge = self.word("and", self.shift("shr", x, 31), self.constant(twice * -tie))
+            sign = self.shift("shr", x, 31)
+            nudge = sign if tie == 1 and twice.all() else self.word("and", sign, self.constant(twice * -tie))
             value = self.arithmetic("add", value, self.bounded(nudge, (-tie, 0)))
         return self.shift("shr", self.arithmetic("add", value, self.constant(addend)), rest)

@@ -37,7 +37,7 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         loads = height + width
         step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + height / 8 + width / 2 + 0.5
         step = height * width + loads + 3 if isa.in_order else step
-        setup = 8 + 2 * height * width + (2 * height if line % height else 0)
+        setup = 8 + 2 * height * width + ((8 if isa.in_order else 2) * height if line % height else 0)
         return step * steps + setup if width else 0
 
     def cost(tile: Tile) -> float:

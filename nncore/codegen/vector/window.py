@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -162,14 +163,17 @@ class _Slider:
     def _choose_tile(self) -> tuple[int, int]:
         isa, along = self.writer.isa, self.geometry.axes[-1]
         available = self.geometry.channels // isa.lanes
-        held = along.size if self.sums.weights is not None else 0
-        room = isa.registers - 1 - math.ceil(held * isa.spans.get(self.sums.x.lane, 1))
+        size = isa.spans.get(self.sums.x.lane, 1) * (self.sums.weights is not None)
+        room = max(  # a weight is held from the first pixel that needs it to the last
+            n * (n + 1 + size * min(along.size, (n - 1) * along.stride + 1) <= isa.registers)
+            for n in range(1, isa.registers)
+        )
         if room >= 2 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
             vectors = 2 if available > 1 and isa.lanes > 1 and room >= 8 else 1
             pixels = ceil_div(
                 along.positions, ceil_div(along.positions, min(room // vectors, 8 if isa.lanes > 1 else 4))
             )
-            if len(_kinds(along, pixels)) <= _MOST_KINDS:
+            if len(_kinds(along, pixels)) <= _MOST_KINDS + 2 * (pixels * vectors <= 4):
                 wider = vectors * 2
                 return pixels, wider if pixels * wider <= room and available % wider == 0 else vectors
         most = min(available, isa.registers // 2, 8)
@@ -257,10 +261,11 @@ class _Slider:
     def _write_row(self, x: Pointer, weights: Pointer | None, first: int, totals: Sequence[Sequence[Vector]]) -> None:
         """One row of taps, for one or two vectors of the pixels from `first` on."""
         writer, sums, along, count = self.writer, self.sums, self.along, len(totals[0])
-        taps = [
-            [sums.w.load_several(writer, weights + n * self.width, count)] if weights and sums.w else []
-            for n in range(along.size)
-        ]
+
+        @cache
+        def tap_weights(tap: int) -> list[list[Vector]]:
+            return [sums.w.load_several(writer, weights + tap * self.width, count)] if weights and sums.w else []
+
         uses = sorted((along.element(first + i, tap), i, tap) for i in range(len(totals)) for tap in range(along.size))
         for element, group in itertools.groupby(uses, key=lambda use: use[0]):
             if 0 <= element < along.length:
@@ -270,7 +275,7 @@ class _Slider:
             else:
                 continue
             for _, pixel, tap in group:
-                for total, *factors in zip(totals[pixel], values, *taps[tap], strict=True):
+                for total, *factors in zip(totals[pixel], values, *tap_weights(tap), strict=True):
                     writer.update(total, sums.how, *factors)
 
     def _add_padding(self, addends: Pointer, totals: Sequence[Sequence[Vector]]) -> None:

@@ -146,6 +146,7 @@ def _isa(group: int, narrower: api.Isa | None = None) -> api.Isa:
         types={"mask": f"vbool{32 // group}_t", **{name: filled(c) for name, c in _TYPES.items()}},
         instructions=tuple(api.spell(words, transpose)),
         spans={"i16": 0.5 if group > 1 else 1, "i16s": 0, "i32s": 0, "f32s": 0},
+        in_order=True,
         narrower=narrower,
     )
 

@@ -6,26 +6,6 @@ from collections.abc import Iterator
 
 from nncore import api
 
-_POWERS = api.Helper(
-    "nn_powers_of_2",
-    """\
-/* No instruction shifts each lane by a count of its own. This goes by way of the float -2^n. */
-static inline v128_t nn_powers_of_2(v128_t n) {
-    return wasm_i32x4_neg(wasm_i32x4_trunc_sat_f32x4(wasm_i32x4_shl(wasm_i32x4_add(n, wasm_i32x4_splat(383)), 23)));
-}""",
-)
-_SHIFT = api.Helper(
-    "nn_shift_right",
-    """\
-/* A signed x is first made unsigned, by flipping the bit that is set in `sign`. */
-static inline v128_t nn_shift_right(v128_t x, v128_t n, uint32_t sign) {
-    const v128_t flip = wasm_u32x4_splat(sign), scale = nn_powers_of_2(wasm_i32x4_sub(wasm_i32x4_splat(31), n));
-    const v128_t low = wasm_u64x2_shr(wasm_u64x2_extmul_low_u32x4(x ^ flip, scale), 31);
-    const v128_t high = wasm_u64x2_shr(wasm_u64x2_extmul_high_u32x4(x ^ flip, scale), 31);
-    return wasm_i32x4_sub(wasm_i32x4_shuffle(low, high, 0, 2, 4, 6), sign ? scale : flip);
-}""",
-    needs=(_POWERS,),
-)
 _LOOKUP = api.Helper(
     "nn_lookup",
     """\
@@ -98,9 +78,6 @@ _WORDS = {
     "shl i32 int": "@i32x4_shl({0}, {1})",
     "shr i32 int": "@i32x4_shr({0}, {1})",
     "shr_unsigned i32 int": "@u32x4_shr({0}, {1})",
-    "shl i32 i32": "@i32x4_mul({0}, nn_powers_of_2({1}))",
-    "shr i32 i32": "nn_shift_right({0}, {1}, 0x80000000u)",
-    "shr_unsigned i32 i32": "nn_shift_right({0}, {1}, 0)",
     "high i32 i32": f"@i32x4_shuffle({_PRODUCTS}, 1, 3, 5, 7)",
     "not mask": "@v128_not({0})",
     "div f32 f32": "@f32x4_div({0}, {1})",
@@ -124,5 +101,5 @@ SIMD128 = api.Isa(
     lanes=4,
     registers=14,  # of the sixteen that an x86 host has, engines keep some for themselves
     types=dict.fromkeys(["i32", "f32", "mask", "i16x2", "i8x4", "u8x4"], "v128_t"),
-    instructions=(*api.spell(_SPELT, _POWERS, _SHIFT, _LOOKUP, _TRANSPOSE), *api.spell(_DOTS, temporaries=1)),
+    instructions=(*api.spell(_SPELT, _LOOKUP, _TRANSPOSE), *api.spell(_DOTS, temporaries=1)),
 )

@@ -109,6 +109,7 @@ HELIUM = api.Isa(
     "helium",
     lanes=4,
     registers=8,
+    in_order=True,
     types={
         "i32": "int32x4_t",
         "f32": "float32x4_t",
