@@ -12,11 +12,18 @@ if TYPE_CHECKING:
     from nncore.passes import optimize
     from nncore.pipeline import deploy
     from nncore.session import Session
+    from nncore.streaming.session import Stream
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Session", "deploy", "load", "optimize"]
+__all__ = ["Error", "Session", "Stream", "deploy", "load", "optimize"]
 
-_HOMES = {"Session": "session", "deploy": "pipeline", "load": "model", "optimize": "passes"}
+_HOMES = {
+    "Stream": "streaming.session",
+    "Session": "session",
+    "deploy": "pipeline",
+    "load": "model",
+    "optimize": "passes",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from nncore import hooks
 from nncore.errors import RunError
 from nncore.golden import Golden
 from nncore.ir import Array
+from nncore.ir.streaming import Streaming
 from nncore.model import Model
 from nncore.options import Options
 from nncore.pipeline import Job, compile_job, optimisation_level, prepare
@@ -18,16 +19,21 @@ from nncore.progress import progress
 from nncore.runtime.harness import build_harness, runner_of
 from nncore.samples import output_names
 from nncore.session import Session
+from nncore.streaming.pulses import golden_player, play
+from nncore.streaming.session import Stream
 from nncore.target import Target
 from nncore.target.program import STATUS
+from nncore.verify.stream import harness_player
 
 
 def evaluate(model: Model, target_name: str, options: Options, threads: int = 1) -> tuple[Job, dict[str, Array]]:
     """The outputs by name. One whose shape differs between samples has an entry for each, as `NAME/SAMPLE`."""
     target = None if target_name == "golden" else hooks.find_target(target_name)
     job = prepare(model, replace(options, io=options.io or "float") if options.quantize else options)
+    job = replace(job, samples=job.streamed.sequences) if job.streamed else job
     rows = run_job(job, target, options, threads)
-    names, results = output_names(job.graph), {}
+    names = output_names(job.graph)
+    results: dict[str, Array] = {}
     for position, (name, column) in enumerate(zip(names, zip(*rows, strict=True), strict=True)):
         key = name if names.count(name) == 1 else str(position)
         if len({array.shape for array in column}) > 1:
@@ -39,11 +45,24 @@ def evaluate(model: Model, target_name: str, options: Options, threads: int = 1)
 
 def run_job(job: Job, target: Target | None, options: Options, threads: int = 1) -> list[Sequence[Array]]:
     """The outputs for each sample. Without a target, the golden model gives them."""
+    if job.streamed:
+        return _stream(job, job.streamed.facts, target, options, threads)
     if target is None:
         return _each(Golden(job.graph).run, job)
     if target.toolchain.runner is None:
         return _each(Session(job.graph, target, threads, cc=options.cc).run, job)
     return _simulate(job, target, options)
+
+
+def _stream(job: Job, facts: Streaming, target: Target | None, options: Options, threads: int) -> list[Sequence[Array]]:
+    """Each sample is a whole sequence, and a stream of its own."""
+    if target is None:
+        return _each(lambda *sequence: play(facts, sequence, golden_player(job.graph)), job)
+    if target.toolchain.runner is None:
+        return _each(Stream(job.graph, target=target, threads=threads, cc=options.cc).run, job)
+    runner_of(target)
+    with build_harness(compile_job(job, target, options), options.cc, optimisation_level(options)) as built:
+        return _each(lambda *sequence: play(facts, sequence, harness_player(built)), job)
 
 
 def _each(run: Callable[..., list[Array]], job: Job) -> list[Sequence[Array]]:

@@ -17,7 +17,8 @@ from nncore.ir.dims import symbols
 from nncore.ops import bind
 from nncore.options import ModelOptions
 from nncore.progress import progress
-from nncore.samples import input_names
+from nncore.runtime.arrays import in_order
+from nncore.samples import input_names, output_names
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | Graph
 
@@ -25,12 +26,33 @@ Model: TypeAlias = str | os.PathLike[str] | bytes | Graph
 def load(model: Model, **options: Any) -> Graph:
     """The typed graph of an ONNX, TFLite or Circle model, with every shape inferred; some may be symbolic.
 
-    The keywords are `dims`, `shapes`, `input_types`, `rounding` and `strict`.
+    The keywords are `dims`, `shapes`, `input_types`, `rounding`, `strict` and `state`.
     """
     return load_with(model, ModelOptions(**options))
 
 
 def load_with(model: Model, options: ModelOptions) -> Graph:
+    graph = _imported(model, options)
+    return _with_state(graph, options.state) if options.state else graph
+
+
+def position_of(key: Any, names: Sequence[str], side: str) -> int:
+    """Of the input or output that a name or a position stands for."""
+    return in_order({key: True}, names, side, every=False).index(True)
+
+
+def _with_state(graph: Graph, chosen: Mapping[Any, Any]) -> Graph:
+    from nncore.passes.explicit_state import keep_state
+
+    outputs, inputs = output_names(graph), input_names(graph)
+    pairs = {position_of(y, outputs, "output"): position_of(x, inputs, "input") for y, x in chosen.items()}
+    names = symbols(dim for position in pairs.values() for dim in graph.inputs[position].shape)
+    if others := names - batch_names(graph):
+        raise OpenDimension(others)
+    return keep_state(rebind(graph, Bindings(dims=dict.fromkeys(names, 1))) if names else graph, pairs)
+
+
+def _imported(model: Model, options: ModelOptions) -> Graph:
     bindings = Bindings(dict(options.dims), {key: tuple(map(int, shape)) for key, shape in options.shapes.items()})
     if isinstance(model, Graph):
         if options.input_types or options.strict or options.rounding != ModelOptions.rounding:
@@ -108,7 +130,11 @@ def fix(graph: Graph, samples: Sequence[Sequence[Array]] = ()) -> tuple[Graph, l
     notes = [
         f"the batch axis {name!r} is open, and is taken as 1; --dim {name}=N changes that" for name in sorted(batch)
     ]
-    return rebind(graph, Bindings(dims=dict.fromkeys(batch, 1))), notes
+    try:
+        return rebind(graph, Bindings(dims=dict.fromkeys(batch, 1))), notes
+    except NeedsValue as need:
+        need.args = (f"{need.args[0]}, or give samples with --inputs",) if need.inputs else need.args
+        raise
 
 
 def batch_names(graph: Graph) -> set[str]:

@@ -18,6 +18,7 @@ QUANTIZE_CHOICES = {
     "ranges": ("mse", "minmax", "percentile"),
     "io": ("int", "float"),
 }
+_C_HEADERS = ["assert", "errno", "features", "float", "limits", "math", "signal", "stddef", "stdint", "stdio", "stdlib", "string", "strings", "time"]
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | Mapping[Any, Any] | Sequence[Any]
 """An .npz file, arrays by name or position, or a list of arrays in the model's order."""
@@ -32,6 +33,8 @@ class ModelOptions:
     input_types: Mapping[Any, Any] = field(default_factory=dict)
     rounding: str = "tflite-micro"
     strict: bool = False
+    state: Mapping[Any, Any] = field(default_factory=dict)
+    """For outputs that are only to be fed back: the input that each becomes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +85,14 @@ class Options(QuantizeOptions):
     memory: Mapping[str, int | str] = field(default_factory=dict)
     cores: int | None = None
     package: str | None = None
+    stream: Mapping[Any, int] = field(default_factory=dict)
+    """The time axis of each streamed input."""
+    pulse: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.pulse is not None and not self.stream:
+            raise UsageError("--pulse goes with --stream INPUT:AXIS")
         if self.quantize and self.expect is not None:
             raise UsageError("no quantised model equals --expect; the summary gives its error, and --min-snr limits it")
         for budget in ("ram", "flash"):
@@ -92,6 +100,8 @@ class Options(QuantizeOptions):
                 object.__setattr__(self, budget, parse_size(text))
         if self.optimize not in GOALS:
             raise UsageError(f"cannot optimize for {self.optimize!r}; choose {', '.join(GOALS)}")
+        if self.name.lower() in _C_HEADERS:
+            raise UsageError(f"{self.name}.h would hide the C library's header of that name; choose another --name")
         if self.package not in (None, *PACKAGES):
             raise UsageError(f"there is no package {self.package!r}; choose {', '.join(PACKAGES)}")
         if self.package == "arduino" and self.binary_weights:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,10 @@ from nncore.runtime.image import link_with
 from nncore.runtime.tools import find_compiler
 from nncore.samples import Samples, read_answers, read_samples
 from nncore.session import Session
+from nncore.streaming.model import Streamed, read_sequences, section, stream_model, time_axes
+from nncore.streaming.pulses import first_pulses
 from nncore.target import Program, Target
+from nncore.verify.stream import stream_fault
 from nncore.verify.whole import Verdict, golden_results, verify
 
 
@@ -45,11 +48,15 @@ class Job:
     quantized: Quantized | None = None
     float_samples: Sequence[Sequence[Array]] = ()
     """The samples as the model took them before it was quantised."""
+    streamed: Streamed | None = None
+    """With `stream`: the whole sequences. `graph` and `samples` are then those of single runs."""
 
 
 def prepare(model: Model, options: Options) -> Job:
     """Whatever changes the model itself, for every command and target alike, belongs here."""
     graph = load_with(model, options)
+    if options.stream:
+        return _streamed_job(model, graph, options)
     samples = Samples([]) if options.inputs is None else read_samples(options.inputs, graph)
     if options.quantize:
         return _quantized_job(model, fix(graph, samples.each)[0] if samples.each else graph, samples, options)
@@ -64,13 +71,26 @@ def _title(model: Model) -> str:
 
 def _quantized_job(model: Model, graph: Graph, samples: Samples, options: Options) -> Job:
     """Without samples of the user's own, the code is verified on some of the calibration data."""
-    quantized = quantize_graph(graph, options, lambda graph: Session(graph).run)
+    quantized = quantize_graph(graph, options, Session)
     floats, integer_ports = samples.each or list(map(list, quantized.probes)), options.io != "float"
     samples = Samples(list(map(quantized.stored_inputs, floats)) if integer_ports else floats, samples.listed)
     graph, sections = quantized.graph(integer_ports), {"quantization": quantized.facts}
     return Job(
         _title(model), graph, samples, (), [*graph.interface.notes, *quantized.notes], sections, quantized, floats
     )
+
+
+def _streamed_job(model: Model, graph: Graph, options: Options) -> Job:
+    axes = time_axes(graph, options.stream)
+    job = Job(_title(model), graph, read_sequences(options.inputs, graph, axes))
+    if options.quantize:
+        job = _quantized_job(model, graph, job.samples, options)
+    streamed, notes = stream_model(job.graph, axes, options.pulse, job.samples)
+    if options.expect is not None:
+        streamed = replace(streamed, answers=read_answers(options.expect, streamed.unstreamed, job.samples))
+    first = first_pulses(streamed.facts, job.samples.each[0]) if job.samples.each else []
+    notes, sections = list(dict.fromkeys([*job.notes, *notes])), {**job.sections, "streaming": section(streamed)}
+    return replace(job, graph=streamed.graph, samples=Samples(first), notes=notes, sections=sections, streamed=streamed)
 
 
 def compile_job(job: Job, target: Target, options: Options) -> Program:
@@ -106,7 +126,9 @@ def _measure(job: Job, program: Program, options: Options) -> tuple[Report, Verd
         report.compiler, report.flash_bytes = f"{harness.compiler.version}, {level}", harness.image.flash_bytes
         if options.verify:
             verdict = verify(job.graph, harness, job.samples.each, job.answers)
-            report.add_verdict(verdict, runner_of(target).name, not job.samples.each, bool(job.answers))
+            if job.streamed and not verdict.fault:
+                verdict.fault = stream_fault(job.streamed, harness)
+            report.add_verdict(verdict, runner_of(target).name, not job.samples.each, options.expect is not None)
     return report, verdict
 
 

@@ -64,6 +64,7 @@ def specialise(
         "deciding": deciding,
         "arena_bytes": program.arena_bytes,
         "stateful": bool(program.schedule.variables),
+        "ending": graph.interface.streaming and int(program.schedule.variables[graph.interface.streaming.left]),
         "layers": [[*layer_name(step), step.choice.kernel, step.choice.code.splits] for step in steps],
         "inputs": [[int(slot.offset), slot.type.dtype.name, slot.type.fixed] for slot in program.inputs],
         "outputs": [[int(slot.offset), slot.type.dtype.name, slot.type.fixed] for slot in program.outputs],

@@ -26,6 +26,7 @@ def add_model(parser: Parser) -> None:
     add("--shape", dest="shapes", **pairs("INPUT=1x3x224x224", _shape), help="bind an input's shape")
     add("--input-type", dest="input_types", **pairs("INPUT=int8", _dtype), help="a float input that holds integers")
     add("--rounding", choices=("tflite-micro", "litert"), help="the TFLite runtime to equal (default: tflite-micro)")
+    add("--state", **pairs("OUTPUT=INPUT", str), help="keep this state inside, from one run to the next")
     add("--strict", **SWITCH, help="refuse a model whose declared shapes are wrong")
 
 
@@ -45,6 +46,8 @@ def add_compilation(parser: Parser) -> None:
     add("--optimize", choices=GOALS, help="what to favour (default: speed)")
     add("--ram", type=checked(parse_size), metavar="64k", help="the most that the arena may take")
     add("--memory", **pairs("l1=64k", parse_size), help="the size of one of the target's memory levels")
+    add("--stream", **pairs("INPUT:AXIS", _axis, ":"), help="take this input a few frames at a time, along this axis")
+    add("--pulse", type=checked(_count), metavar="N", help="the new frames of each run (default: the fewest that fit)")
     add("--cores", type=checked(_count), metavar="N", help="the cores of a cluster to use")
     add(
         "--cc",
@@ -104,6 +107,12 @@ class _Gather(argparse.Action):
 def _count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or not 0 < int(text) < 2**31:
         raise UsageError(f"a size must be a whole number from 1 to {2**31 - 1}, not {text!r}")
+    return int(text)
+
+
+def _axis(text: str) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,3}", text):
+        raise UsageError(f"an axis is a number, such as 1 or -1, not {text!r}")
     return int(text)
 
 

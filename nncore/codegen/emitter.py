@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from importlib import resources
 
+from nncore.codegen import streaming
 from nncore.codegen.c_text import block
 from nncore.codegen.header import accessors, header, init_signature
 from nncore.codegen.steps import StepPrinter, describe
@@ -45,7 +46,7 @@ def emit(
         comment = "\n * ".join(users[:_MOST_SHARERS_LISTED] + ["and more"] * (len(users) > _MOST_SHARERS_LISTED))
         layers.append(f"/* {comment} */\n{own(text.replace('SELF', function))}")
     inputs, outputs = _slots(schedule)
-    public = [_init(schedule, weights, regions), _run(len(steps))]
+    public = [_init(schedule, weights, regions), _run(len(steps)), *streaming.functions(schedule)]
     for side, slots in ("input", inputs), ("output", outputs):
         for position, slot in enumerate(slots):
             for signature, offset in accessors("nn", side, position, slot):
@@ -62,6 +63,7 @@ def emit(
     ]
     arena_bytes = round_up(max(schedule.arena_bytes, 1), target.alignment)
     facts = {"target": target.name, "arena_bytes": arena_bytes, "alignment": target.alignment, "steps": len(steps)}
+    facts["streaming"] = streaming.declarations(name, schedule)
     files = {
         f"{name}.h": header(name, inputs, outputs, bool(schedule.variables), keeps_inputs, regions, **facts).encode(),
         f"{name}.c": ("\n\n".join(section.strip("\n") for section in sections if section) + "\n").encode(),

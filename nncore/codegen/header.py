@@ -40,7 +40,7 @@ int {name}_run(void *arena);
 #define {NAME}_STEP_COUNT {steps}
 
 /* Tensors are dense and row-major. Where a scale is given, the real value is (stored - ZERO_POINT) * SCALE. */
-{ports}
+{ports}{streaming}
 #ifdef __cplusplus
 }}
 #endif

@@ -10,9 +10,8 @@ import numpy as np
 from nncore.codegen import copies, plain, sorting, vector
 from nncore.errors import Error, Unsupported
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Branch, Constant, Conv, Map, MatMul, Pool, ReadState, Reduce, Repeat, WriteState
+from nncore.ops import Branch, Constant, Conv, History, Map, MatMul, Pool, ReadState, Reduce, Repeat, WriteState
 from nncore.target import Choice, Code, Context, Declined, Layer
-
 
 _CORE = (*vector.KERNELS, *copies.KERNELS, sorting.KERNEL, plain.CUMULATE, plain.LOOP_NEST)
 _TAKES_MAPS = Conv, MatMul, Pool, Reduce, Map
@@ -34,7 +33,7 @@ class Selector:
         for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
             if node in taken:
                 continue
-            if isinstance(node.op, Repeat | Branch | WriteState):
+            if isinstance(node.op, Repeat | Branch | WriteState | History):
                 choices[node] = Choice(Layer((node,)), node.op.kind, Code(""))
                 for body in node.op.bodies:
                     choices |= self.select(body, context)

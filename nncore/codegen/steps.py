@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nncore.codegen.c_text import block, c_type, identifier, quoted
+from nncore.codegen.streaming import history_statements
 from nncore.codegen.weights import Weights
 from nncore.ir import Graph, Node, Value
 from nncore.ir.dims import round_up
-from nncore.ops import Branch, Repeat, WriteState, constant_of
+from nncore.ops import Branch, History, Repeat, WriteState, constant_of
 from nncore.target import Choice, Helper, Layer, Schedule, Step
 
 
@@ -28,6 +29,10 @@ class StepPrinter:
             case WriteState():
                 place = f"NN_AT(unsigned char, {self.schedule.variables[op.variable]})"
                 return _move(place, self.address(node.inputs[0]), op.variable.type.nbytes)
+            case History():
+                size = node.inputs[0].type.nbytes
+                slides = size % _alignment(self.schedule.steps) == 0
+                return history_statements(op, self.schedule, self.address(node.inputs[0]), size, slides)
             case Repeat():
                 return self._repeat(node, self._body(step.bodies[0], depth), f"trip{depth}")
             case Branch():
@@ -53,7 +58,9 @@ class StepPrinter:
         array = constant_of(value)
         if array is not None:
             return self.weights.pointer(array)
-        return f"NN_AT({c_type(value.dtype)}, {self.schedule.offsets[value]})"
+        cursor = self.schedule.cursor_of(value)
+        moved = "" if cursor is None else f" + *NN_AT(int32_t, {cursor})"
+        return f"NN_AT({c_type(value.dtype)}, {self.schedule.offsets[value]}{moved})"
 
     def _body(self, steps: Sequence[Step], depth: int) -> list[str]:
         return [line for step in steps for line in self.statements(step, depth + 1)]
@@ -141,6 +148,11 @@ def shares(choice: Choice) -> list[str]:
 
 def checked(call: str, cleanup: str = "") -> list[str]:
     return [block("", [f"const int status = {call};", f"if (status) return {cleanup}status;"])]
+
+
+def _alignment(steps: Iterable[Step]) -> int:
+    """The strictest that any of their kernels asks of a tensor."""
+    return max((max([step.choice.code.alignment, *map(_alignment, step.bodies)]) for step in steps), default=1)
 
 
 def _move(target: str, source: str, nbytes: int) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncore.errors import Error, RunError
 from nncore.ir import Array, Graph, Node, Value
-from nncore.ops import Branch, Call, Check, ReadState, Repeat, Variable, WriteState
+from nncore.ops import Branch, Call, Check, History, ReadState, Repeat, Variable, WriteState
 
 MOST_TRIPS = 1_000_000
 """Where a loop without a bound is given up."""
@@ -26,6 +26,9 @@ class Golden:
 
     def reset(self) -> None:
         self._state = {}
+
+    def store(self, variable: Variable, array: Array) -> None:
+        self._state[variable] = array
 
     def run(self, *inputs: Array, observe: Callable[[Value, Array], None] | None = None) -> list[Array]:
         """The visible outputs, each cut to its real shape."""
@@ -60,6 +63,10 @@ class Golden:
             case WriteState():
                 self._next_state[op.variable] = operands[0]
                 return []
+            case History():
+                rows = np.concatenate([self._state.get(op.buffer, op.buffer.initial[: op.depth]), operands[0]])
+                self._next_state[op.buffer] = rows[len(operands[0]) :]
+                return [rows]
             case Check():
                 if not operands[0].item():
                     raise RunError(op.message)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from nncore.errors import Error
+from nncore.ir.streaming import Streaming
 from nncore.ir.types import Array
 
 if TYPE_CHECKING:
@@ -63,3 +64,5 @@ class Interface:
     reloaded. `reload` raises this error if it remains although every input's shape is fixed."""
     files: tuple[Path, ...] = ()
     """Those that the import read besides the model's own."""
+    streaming: Streaming | None = None
+    """Set if each run takes one pulse of a sequence."""

@@ -2,7 +2,7 @@
 
 from nncore.ops.base import ByOp, Op, bind
 from nncore.ops.builder import Builder
-from nncore.ops.control import Branch, Call, Check, ReadState, Repeat, Variable, WriteState
+from nncore.ops.control import Branch, Call, Check, History, ReadState, Repeat, Variable, WriteState
 from nncore.ops.elementwise import Map
 from nncore.ops.indexing import Gather, Scatter
 from nncore.ops.movement import Concat, Pad, Pick, Reshape, View
@@ -24,6 +24,7 @@ __all__ = [
     "Conv",
     "Cumulate",
     "Gather",
+    "History",
     "Iota",
     "Map",
     "MatMul",

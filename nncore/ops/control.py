@@ -161,6 +161,26 @@ class WriteState(Op):
 
 
 @dataclass(frozen=True)
+class History(Op):
+    """The `depth` rows that earlier runs were given last, then the operand's rows. Only in the outermost graph.
+
+    The result slides along `buffer`, whose rows all start out equal, so that a run writes only its new rows.
+    """
+
+    kind = "history"
+    buffer: Variable
+    cursor: Variable
+    """int32[1]: where in the buffer the result starts, in bytes."""
+    depth: int
+
+    def infer(self, *operands: Type) -> tuple[Type, ...]:
+        (x,), room = operands, self.buffer.type
+        if (x.dtype, x.shape[1:]) != (room.dtype, room.shape[1:]) or self.depth + x.shape[0] > room.shape[0]:
+            raise ModelError(f"{room} cannot hold {self.depth} rows and {x}")
+        return (Type(x.dtype, (self.depth + x.shape[0], *x.shape[1:])),)
+
+
+@dataclass(frozen=True)
 class Check(Op):
     """Stop the run with an error unless the operand, one bool, is true."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nncore.ir import Dim, Graph, Node, Value
 from nncore.ir.dims import maximum, substitute, symbol, symbols
-from nncore.ops import Branch, Call, Constant, Conv, MatMul, ReadState, Repeat, Reshape, Sizes
+from nncore.ops import Branch, Call, Constant, Conv, History, MatMul, ReadState, Repeat, Reshape, Sizes
 
 TYPICAL_SIZE = 256
 OPEN_TRIPS = symbol("trips")
@@ -46,6 +46,8 @@ def of_node(node: Node) -> Cost:
             return total([then, otherwise])._replace(
                 macs=maximum(then.macs, otherwise.macs), bytes_moved=maximum(then.bytes_moved, otherwise.bytes_moved)
             )
+        case History():
+            return Cost(bytes_moved=2 * size_in_bytes(node.inputs[0]))
         case Reshape() | ReadState() | Sizes():
             return Cost()
     products = op.access(*node.input_types).iterations if isinstance(op, Conv | MatMul) else 0

@@ -24,6 +24,7 @@ CONTROL = (
     control.inline_constant_call,
     control.take_known_branch,
     control.inline_single_trip,
+    control.shift_short_history,
     control.trim_loop,
     control.trim_branch,
 )

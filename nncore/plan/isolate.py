@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Branch, Constant, Map, ReadState, Repeat, Reshape, View, WriteState
+from nncore.ops import Branch, Constant, History, Map, ReadState, Repeat, Reshape, View, WriteState
 from nncore.ops.scalar import argument
 
 
@@ -11,7 +11,7 @@ def isolate(graph: Graph) -> Graph:
     """A copy in which no two nodes share a body, and no result is a constant or a view of storage about to change."""
     graph = _own_bodies(graph)
     for slot, value in enumerate(graph.outputs):
-        if isinstance(value.op, Constant) or isinstance(_viewed(value).op, ReadState):
+        if isinstance(value.op, Constant) or isinstance(_viewed(value).op, ReadState | History):
             _copy_operand(graph.sink, slot)
     for node in graph:
         if isinstance(node.op, WriteState):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Branch, Concat, Constant, ReadState, Repeat, Reshape, Variable, View, WriteState
+from nncore.ops import Branch, Concat, Constant, History, ReadState, Repeat, Reshape, Variable, View, WriteState
 from nncore.plan.isolate import shared_operands
 
 Item: TypeAlias = Value | Variable
@@ -61,6 +61,10 @@ class Storage:
             op = node.op
             if isinstance(op, ReadState | WriteState):
                 self._found(op.variable)
+            elif isinstance(op, History):
+                self._found(op.buffer)
+                self._found(op.cursor)
+                self._share(node.output, op.buffer)
             offset = self._view_offset(node)
             if offset is not None:
                 self._share(node.output, op.variable if isinstance(op, ReadState) else node.inputs[0], offset)

@@ -8,6 +8,7 @@ from pathlib import Path
 from nncore.report.levels import level_lines
 from nncore.report.quantization import describe_quantization
 from nncore.report.record import LayerReport, PortReport, Report
+from nncore.report.streaming import describe_streaming
 from nncore.report.text import bold, count, print_table, printable
 
 COSTLIEST = 5
@@ -50,6 +51,8 @@ def figures(report: Report) -> list[tuple[str, str]]:
     if "memories" in report.sections:
         lines += level_lines(report.sections, report.stalled_cycles, report.cycles)
     lines += [("input", _port(port)) for port in report.inputs] + [("output", _port(port)) for port in report.outputs]
+    if "streaming" in report.sections:
+        lines += describe_streaming(report.sections["streaming"])
     if "quantization" in report.sections:
         lines += describe_quantization(report.sections["quantization"])
     return lines + [("note", note) for note in report.notes]

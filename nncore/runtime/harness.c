@@ -9,7 +9,7 @@ void nn_port_end(void);
 
 #include "harness_case.h"
 
-enum { TRACE = 1, RESET = 2, GUARD = 256, GARBAGE = 0xa5, PAINTED_WORDS = 16384 };
+enum { TRACE = 1, RESET = 2, END = 4, END_SHIFT = 3, GUARD = 256, GARBAGE = 0xa5, PAINTED_WORDS = 16384 };
 #define PAINT 0xc0dec0deu
 
 #define DEFINE(name, size, place) static _Alignas(GUARD) unsigned char name##_memory[GUARD + size + GUARD] place;
@@ -68,6 +68,9 @@ int nn_harness(void) {
         nn_port_read(&flags, sizeof flags);
         if (flags & RESET) MODEL(init)(INIT_ARGUMENTS);
         READ_INPUTS
+#if STREAMS
+        if (flags & END) MODEL(end)(arena, (int)(flags >> END_SHIFT));
+#endif
         uint32_t status = (uint32_t)run();
         write_word(0);
         write_word(status);

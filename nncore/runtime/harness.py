@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import math
 import tempfile
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +21,7 @@ from nncore.runtime.runners.native import Native
 from nncore.runtime.tools import Compiler, find_compiler
 from nncore.target import Cost, Program, Runner, Target
 
-_TRACE, _RESET = 1, 2
+_TRACE, _RESET, _END, _END_SHIFT = 1, 2, 4, 3
 
 
 @dataclass
@@ -67,9 +67,16 @@ class Harness:
     compiler: Compiler
     image: Image
 
-    def run(self, samples: Sequence[Sequence[Array]], traced: Container[int] = ()) -> Execution:
-        """Takes the samples in order, from a fresh state. `traced` has the positions of those to follow by step."""
+    def run(
+        self, samples: Sequence[Sequence[Array]], traced: Container[int] = (), endings: Mapping[int, int] | None = None
+    ) -> Execution:
+        """Takes the samples in order, from a fresh state. `traced` has the positions of those to follow by step.
+
+        `endings` has, by position, the frames of a stream's last run.
+        """
         script = [(_TRACE * (index in traced) | _RESET * (index == 0), sample) for index, sample in enumerate(samples)]
+        for index, frames in (endings or {}).items():
+            script[index] = script[index][0] | _END | frames << _END_SHIFT, samples[index]
         # Tracing takes stack and time of its own, so an untraced run comes first.
         rehearsal = [(_RESET, samples[0])] if 0 in traced else []
         try:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
@@ -32,6 +33,7 @@ def watched_values(program: Program) -> list[list[Value]]:
     for step in program.schedule.steps:
         for values in (step.choice.layer.inputs, step.choice.layer.outputs):
             stored = [x for x in values if x in program.schedule.offsets and constant_of(x) is None]
+            stored = [x for x in stored if program.schedule.cursor_of(x) is None]  # those have no fixed place
             points.append(list(dict.fromkeys(stored)))
     return points
 
@@ -72,7 +74,7 @@ def build_image(program: Program, platform: Platform, compiler: Compiler, folder
     else:
         flash = _stored_bytes(folder / "model.o")
     with path.open("rb") as file:
-        table = ELFFile(file).get_section_by_name(".symtab")
+        table: Any = ELFFile(file).get_section_by_name(".symtab")
         symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()} if table else {}
     return Image(path, symbols, flash)
 
@@ -114,6 +116,7 @@ def _case_header(program: Program, platform: Platform) -> str:
 #define ARENAS(X) {" ".join(arenas)}
 #define INIT_ARGUMENTS {", ".join(f"{name}_memory + GUARD" for name in names)}
 #define FREESTANDING {int(platform.freestanding)}
+#define STREAMS {int(schedule.graph.interface.streaming is not None)}
 #define READ_INPUTS {" ".join(reads)}
 #define WRITE_OUTPUTS {" ".join(writes)}
 static const uint32_t ranges[][3] = {{{"".join(ranges)}{{0, 0, 0}}}};

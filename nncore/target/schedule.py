@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from nncore.ir import Graph, Value
-from nncore.ops import Variable
+from nncore.ops import History, Variable
 from nncore.target.kernel import Choice
 from nncore.target.tiling import LevelUse, Tiling
 
@@ -54,6 +55,15 @@ class Schedule:
     homes: Mapping[Value, str] = field(default_factory=dict)
     """With memory levels: the memory of each value whose offset is not in the arena."""
     levels: tuple[LevelUse, ...] = ()
+
+    def cursor_of(self, value: Value) -> int | None:
+        """For a value that lies in a history: the offset of the int32 that its own offset is to be moved by."""
+        return next((cursor for span, cursor in self._histories if self.offsets.get(value, -1) in span), None)
+
+    @cached_property
+    def _histories(self) -> list[tuple[range, int]]:
+        ops, places = [node.op for node in self.graph if isinstance(node.op, History)], self.variables
+        return [(range(places[op.buffer], places[op.buffer] + op.buffer.type.nbytes), places[op.cursor]) for op in ops]
 
     @property
     def lower_bound(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from nncore.errors import RunError
 from nncore.golden import Golden
 from nncore.ir import Array, Graph, Value
-from nncore.ops import ReadState, WriteState, constant_of
+from nncore.ops import History, ReadState, WriteState, constant_of
 from nncore.runtime.harness import Run
 from nncore.target import Layer, Program
 from nncore.verify.tolerance import LAYER, SIGNS, Disturbed, difference, rounding_explains
@@ -48,7 +48,7 @@ def _check(
     graph: Graph, layer: Layer, operands: Mapping[Value, Array], results: Mapping[Value, Array], check: LayerCheck
 ) -> str | None:
     known = {x: operands.get(x, constant_of(x)) for x in layer.inputs}
-    if any(isinstance(node.op, ReadState | WriteState) for node in layer.nodes) or any(
+    if any(isinstance(node.op, ReadState | WriteState | History) for node in layer.nodes) or any(
         x is None for x in known.values()
     ):
         return None

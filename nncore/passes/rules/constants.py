@@ -9,7 +9,7 @@ import numpy as np
 from nncore.errors import RunError
 from nncore.ir import Array, Node, Type
 from nncore.ir.types import bits
-from nncore.ops import Check, Constant, Map, ReadState, View, WriteState, constant_of
+from nncore.ops import Check, Constant, History, Map, ReadState, View, WriteState, constant_of
 from nncore.passes.rewriter import ALL_OPS, Editor, Replacement, Rule, rule
 from nncore.target import Declined
 
@@ -34,7 +34,7 @@ def why_not_fold(operands: Sequence[Array], result: Type, broadcasts: bool = Fal
     return None if result.nbytes - stored <= MOST_GROWTH else Declined(f"that would store {result.nbytes} bytes")
 
 
-@rule(*(op for op in ALL_OPS if op not in (Constant, ReadState, WriteState, Check)))
+@rule(*(op for op in ALL_OPS if op not in (Constant, ReadState, WriteState, History, Check)))
 def fold_constants(b: Editor, node: Node) -> Replacement:
     op, results = node.op, node.outputs
     if len(results) != 1 or op.bodies:

@@ -6,7 +6,22 @@ import dataclasses
 from collections.abc import Sequence
 
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Branch, Builder, Call, Check, Constant, Gather, Repeat, Scatter, View, constant_of
+from nncore.ops import (
+    Branch,
+    Builder,
+    Call,
+    Check,
+    Constant,
+    Gather,
+    History,
+    ReadState,
+    Repeat,
+    Scatter,
+    Variable,
+    View,
+    WriteState,
+    constant_of,
+)
 from nncore.passes.rewriter import Editor, Replacement, copy_into, rule
 from nncore.target import Declined, Layer
 
@@ -23,6 +38,18 @@ def inline_unclaimed(b: Editor, node: Node) -> Replacement:
 @rule(Call)
 def inline_constant_call(b: Editor, node: Node) -> Replacement:
     return b.inline(node.op.body, node.inputs) if all(type(x.op) is Constant for x in node.inputs) else None
+
+
+@rule(History)
+def shift_short_history(b: Editor, node: Node) -> Replacement:
+    """Moving a few rows costs less than a buffer to slide in. Memory levels need every tensor in a fixed place."""
+    (x,), op = node.inputs, node.op
+    if op.depth > 2 * x.shape[0] and not (b.context and b.context.target.levels):
+        return None
+    variable = Variable(op.buffer.name, op.buffer.initial[: op.depth])
+    rows = b.concat([b.add(ReadState(variable)), x], 0)
+    b.node(WriteState(variable), b.pick(rows, 0, x.shape[0], op.depth))
+    return rows
 
 
 @rule(Branch)

@@ -1,0 +1,269 @@
+"""Ops that work along the time axis: windows get their history, and recurrences their state."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nncore.ir import Expr, Node, Value
+from nncore.ir.dims import ceil_div
+from nncore.ir.streaming import length_at
+from nncore.ir.types import I32, I64
+from nncore.ops import (
+    Builder,
+    Concat,
+    Conv,
+    Cumulate,
+    Gather,
+    Pad,
+    Pick,
+    Pool,
+    Repeat,
+    Reshape,
+    Scalar,
+    View,
+    Window,
+    WriteState,
+    scalar,
+)
+from nncore.ops.reductions import neutral
+from nncore.passes.broadcasting import compact, inverse
+from nncore.passes.rewriter import copy_into
+from nncore.passes.stream.across import aligned, viewed
+from nncore.passes.stream.flow import Flow, NeedsAxis, NeedsMultiple
+from nncore.passes.stream.patterns import rearranged
+from nncore.passes.stream.walk import HANDLERS, AtEnd, Result, Walk
+
+
+def _first(walk: Walk, node: Node) -> Flow | None:
+    """The first operand, if only that one streams."""
+    return None if any(x in walk.flows for x in node.inputs[1:]) else walk.flows[node.inputs[0]]
+
+
+def _unmixed(x: Flow) -> Flow:
+    if x.outer > 1:
+        raise NeedsAxis("it works along an axis in which time is merged with another", collapses=True)
+    return x
+
+
+def _slid(walk: Walk, x: Flow, window: Window, fill: Any) -> Flow:
+    """The frames that a window without padding reads for this run's results, with the timing of those."""
+    clock, stride, reach = walk.clock, window.stride, walk.steady(window.reach, "its window")
+    before, after = (walk.steady(width, "its padding") for width in (window.before, window.after))
+    if before or after:
+        clock.require_edges()
+    if _unmixed(x).frames % stride:
+        raise NeedsMultiple(stride // math.gcd(x.frames, stride))
+    x = clock.masked(x, fill, before > 0, after > 0)
+    delay = max(int(ceil_div(x.delay + reach - before, stride)) - 1, 0)
+    seen = clock.recent(x, delay * stride + before - x.delay, x.frames - stride + reach, fill if before else None)
+    return Flow(seen, x.axis, delay, (x.length + before + after - reach) // stride + 1, None)
+
+
+@HANDLERS.on(Conv, Pool)
+def _windows(walk: Walk, node: Node) -> Sequence[Result] | None:
+    op, x, b, first = node.op, _first(walk, node), walk.b, int(isinstance(node.op, Conv))
+    if x is None or not 0 <= x.axis - first < len(op.windows) or op.windows[x.axis - first] == Window():
+        return None
+    if walk.shape(node.output)[x.axis] == 1:
+        raise NeedsAxis("its window covers the whole sequence", collapses=True)
+    window = op.windows[x.axis - first]
+    seen = _slid(walk, x, window, op.x_zero if first else neutral(op.how, x.chunk.dtype))
+    # With time outermost, the window lies in one piece in its history.
+    order = (*range(first), x.axis, *(axis for axis in range(first, x.chunk.rank) if axis != x.axis))
+    rest = [each for axis, each in enumerate(op.windows, first) if axis != x.axis]
+    op = dataclasses.replace(op, windows=(window._replace(before=0, after=0), *rest))
+    operands = [b.transpose(each, order) for each in (seen.chunk, *map(walk.static, node.inputs[1:]))]
+    return [seen.but(chunk=b.transpose(b.add(op, *operands), inverse(order)))]
+
+
+@HANDLERS.on(View)
+def _view(walk: Walk, node: Node) -> Sequence[Result]:
+    op, x = node.op, walk.flows[node.inputs[0]]
+    pick, total = op.picks[op.order.index(x.axis)], node.inputs[0].shape[x.axis]
+    if pick == Pick(x.axis, total):
+        return [viewed(walk, op, x)]
+    if _is_edge(node, x.axis):
+        walk.edges.add(node.output)
+        return [None]
+    start, size, length = walk.size(pick.start), walk.size(pick.size), walk.size(total)
+    spare, _ = length - 1 - start - (size - 1) * pick.step, _unmixed(x)
+    if walk.probe.is_open and isinstance(pick.size, int) and isinstance(pick.start, Expr):
+        return [_last_frames(walk, op, x, walk.steady(total - pick.start, "its start"))]
+    if not walk.probe.is_open and not spare and 2 * size <= length and _is_side_output(node.output):
+        return [_last_frames(walk, op, x, length - start)]
+    if size == 1 or (walk.probe.is_open and isinstance(pick.size, int)):
+        raise NeedsAxis("it keeps a fixed number of frames, however long the sequence is", collapses=True)
+    if pick.step < 1:
+        raise NeedsAxis("it reverses time, so its first frame needs the last")
+    start = walk.steady(pick.start, "its start")
+    x = x.but(delay=x.delay + start, length=x.length - start - (spare if spare >= pick.step else 0))
+    if pick.step > 1:
+        seen = _slid(walk, x, Window(stride=pick.step), None)
+        x = seen.but(chunk=walk.b.pick(seen.chunk, x.axis, 0, x.frames // pick.step, pick.step))
+    return [viewed(walk, op, x)]
+
+
+def _is_side_output(value: Value) -> bool:
+    """In a model of fixed length, the last frames are a final cache if they only leave the graph, beside others."""
+    while value.sole_user and isinstance(value.sole_user.op, View | Reshape):
+        value = value.sole_user.output
+    return all(user.op is None for user, _ in value.uses) and len(set(value.graph.outputs)) > 1
+
+
+def _last_frames(walk: Walk, op: View, x: Flow, back: int) -> AtEnd:
+    """They are read from the history when the last flush runs."""
+    clock = walk.clock
+    clock.require_edges("it keeps the last frames")
+    clock.drain(x, at_least=1)
+    walk.lengths.append(x.length - back)
+    pick = op.picks[op.order.index(x.axis)]
+    end = x.length + x.delay
+    depth = max(back - length_at(end, 1 - clock.needs.flushes * clock.pulse), 0)
+    frames = clock.recent(x, depth, depth + x.frames)
+    offsets = (depth - back + np.arange(pick.size) * pick.step).astype(I32)
+
+    def build(b: Builder) -> Value:
+        places = b.map(lambda at, left: (at + length_at(end, left)).clamp(0, depth + x.frames - 1), offsets, clock.left)
+        picks = [Pick(x.axis, pick.size) if each is pick else each for each in op.picks]
+        return b.view(b.take(frames, places, x.axis), picks)
+
+    return build
+
+
+def _is_edge(view: Node, axis: int) -> bool:
+    """Some frames of a sequence that are only joined to all of it: padding by reflection or repetition."""
+    (source,), place = view.inputs, view.op.order.index(axis)
+    picks = tuple(Pick(axis, source.shape[axis]) if pick.source == axis else pick for pick in view.op.picks)
+
+    def is_all(x: Value) -> bool:
+        if x is source:
+            return picks == tuple(Pick(each, size) for each, size in enumerate(source.shape))
+        return x.op == View(picks) and x.producer is not None and x.producer.inputs == (source,)
+
+    return all(user.op == Concat(place) and any(map(is_all, user.inputs)) for user, _ in view.output.uses)
+
+
+def _padded(walk: Walk, x: Flow, before: int, after: int, overlay: Callable[[Flow], Value]) -> Flow:
+    """`overlay` puts the padding in place of the garbage round a stream."""
+    walk.clock.require_edges()
+    x = walk.clock.certain(_unmixed(x)) if after else _unmixed(x)
+    x = walk.clock.delayed(x, max(x.delay, before))
+    return Flow(overlay(x), x.axis, x.delay - before, x.length + before + after, None)
+
+
+@HANDLERS.on(Pad)
+def _pad(walk: Walk, node: Node) -> Sequence[Result] | None:
+    x, fill = walk.flows[node.inputs[0]], node.op.fill.value
+    if node.op.widths[x.axis] == (0, 0):
+        return None
+    before, after = (walk.steady(width, "its padding") for width in node.op.widths[x.axis])
+    x = _padded(walk, x, before, after, lambda late: walk.clock.masked(late, fill, before > 0, after > 0).chunk)
+    widths = [(0, 0) if axis == x.axis else pair for axis, pair in enumerate(node.op.widths)]
+    return [x.but(chunk=walk.b.pad(x.chunk, widths, fill))]
+
+
+@HANDLERS.on(Concat)
+def _concat(walk: Walk, node: Node) -> Sequence[Result] | None:
+    axis, streamed = node.op.axis, [slot for slot, x in enumerate(node.inputs) if x in walk.flows]
+    source = node.inputs[streamed[0]]
+    x, size = walk.flows[source], walk.shape(source)[axis]
+    if x.axis != axis:
+        return None
+    if len(streamed) > 1:
+        raise NeedsAxis("it puts one sequence behind another", collapses=True)
+    own = [slot for slot, part in enumerate(node.inputs) if part is source or part in walk.edges]
+    if len(own) > 1:
+        parts = node.inputs[own[0] : own[-1] + 1]
+        if len(parts) > len(own):
+            raise NeedsAxis("it puts other frames between parts of the sequence")
+        picks = [Pick(axis, size) if part is source else part.op.picks[axis] for part in parts]
+        indices = [walk.size(each.start) + np.arange(walk.size(each.size)) * each.step for each in picks]
+        walk.lengths.append(x.length - 1 - max(walk.size(part.shape[axis]) for part in parts if part is not source))
+        x = rearranged(walk.clock, _unmixed(x), np.concatenate(indices), size)[0].but(key=node)
+        if len(own) == len(node.inputs):
+            return [x]
+    b, sides = walk.b, (node.inputs[: own[0]], node.inputs[own[-1] + 1 :])
+    before, after = (sum(walk.static(part).type.fixed[axis] for part in side) for side in sides)
+    table = b.concat([walk.static(part) for side in sides for part in side], axis)
+
+    def row(place: Scalar, start: Scalar, end: Scalar) -> Scalar:
+        return (scalar.select(place < start, place - start, place - end) + before).clamp(0, before + after - 1)
+
+    def choose(place: Scalar, start: Scalar, end: Scalar, own: Scalar, other: Scalar) -> Scalar:
+        return scalar.select((place < start) | (place >= end) if after else place < start, other, own)
+
+    def overlay(late: Flow) -> Value:
+        return walk.clock.by_place(late, choose, late.chunk, b.gather(table, walk.clock.by_place(late, row), axis))
+
+    return [_padded(walk, x, before, after, overlay)]
+
+
+@HANDLERS.on(Gather)
+def _gather(walk: Walk, node: Node) -> Sequence[Result] | None:
+    """Framing and resampling read frames at indices that are known, and that rise evenly."""
+    x, axis = _first(walk, node), node.op.axis
+    if x is None or x.axis != axis:
+        return None
+    indices, size = walk.known(node.inputs[1]), walk.shape(node.inputs[0])[axis]
+    if indices is None or (indices := compact(indices)).size != walk.shape(node.output)[axis]:
+        raise NeedsAxis("it looks up frames anywhere in the sequence", collapses=True)
+    result, pattern = rearranged(walk.clock, _unmixed(x), indices.ravel().astype(I64) % size, size)
+    walk.periodic |= pattern.tail > 0 and pattern.rise > 1
+    return [result]
+
+
+@HANDLERS.on(Cumulate)
+def _cumulate(walk: Walk, node: Node) -> Sequence[Result] | None:
+    op, x, b = node.op, walk.flows[node.inputs[0]], walk.b
+    if x.axis != op.axis:
+        return None
+    walk.clock.require_edges("it accumulates from the start of the sequence")
+    nothing = neutral(op.how, x.chunk.dtype)
+    x = walk.clock.masked(_unmixed(x), nothing, start=True, end=False)
+    first = b.pick(x.chunk, x.axis, 0, 1)
+    variable, total = walk.clock.state("total", first, np.full(first.type.fixed, nothing, first.dtype))
+    totals = b.add(op, b.concat([total, x.chunk], x.axis))
+    b.node(WriteState(variable), b.pick(totals, x.axis, x.frames, 1))
+    return [x.but(chunk=b.pick(totals, x.axis, 1, x.frames), key=None)]
+
+
+@HANDLERS.on(Repeat)
+def _repeat(walk: Walk, node: Node) -> Sequence[Result]:
+    """What the loop carries from frame to frame, variables carry from run to run."""
+    op, b, clock = node.op, walk.b, walk.clock
+    scanned = node.inputs[op.carried : op.carried + op.scanned]
+    if op.conditional or not scanned or any(x not in walk.flows or walk.flows[x].axis for x in scanned):
+        raise NeedsAxis("its loop does not take the sequence frame by frame")
+    clock.require_edges("it carries state from the start of the sequence")
+    starts, invariant = (
+        list(map(walk.static, xs)) for xs in (node.inputs[: op.carried], node.inputs[op.carried + op.scanned :])
+    )
+    if not all(x.type.is_fixed for x in (*op.body.inputs, *op.body.outputs)):
+        raise NeedsAxis("each trip of its loop depends on the length of the sequence")
+    ends = any(value.use_count for value in node.outputs[: op.carried])
+    flows = [_unmixed(walk.flows[x]) for x in scanned]
+    flows = aligned(walk, flows, -length_at(flows[0].length, 0) if ends else 0)
+    like, rows = flows[0], [x.chunk for x in flows]
+    if guarded := ends or like.delay > 0:
+        real = clock.by_place(like, lambda at, start, end: (at >= start) & (at < end) if ends else at >= start)
+        rows.append(b.reshape(real, [like.frames]))
+    states = [clock.state(x.name or "state", y, walk.known(x)) for x, y in zip(node.inputs, starts, strict=False)]
+
+    def body(b: Builder, *inputs: Value) -> list[Value]:
+        results = copy_into(b, op.body, [*inputs[: op.carried + op.scanned], *invariant])
+        for slot in range(op.carried if guarded else 0):
+            results[slot] = b.map(scalar.select, inputs[-1], results[slot], inputs[slot])
+        return results
+
+    results = b.repeat(body, like.frames, [held for _, held in states], rows)
+    for (variable, _), result in zip(states, results, strict=False):
+        b.node(WriteState(variable), result)
+    if ends:
+        clock.drain(like, at_least=1)
+    finals: list[Result] = [lambda b, result=result: result for result in results[: op.carried]]  # type: ignore[misc]
+    return [*finals, *(like.but(chunk=stack, key=None) for stack in results[op.carried :])]

@@ -1,0 +1,1 @@
+"""Streaming as users meet it: the options, sequences cut into pulses, and the session."""

@@ -1,0 +1,104 @@
+"""From `--stream` and `--pulse` to the graph for one pulse."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nncore.errors import OpenDimension, UsageError
+from nncore.ir import Array, Bindings, Graph, Type
+from nncore.ir.dims import symbol, symbols
+from nncore.ir.streaming import Streaming, Timing
+from nncore.model import batch_names, fix, position_of, rebind
+from nncore.options import Data
+from nncore.passes.stream import stream
+from nncore.progress import progress
+from nncore.samples import Samples, input_names, output_names, read_samples
+
+
+@dataclass(frozen=True)
+class Streamed:
+    graph: Graph
+    facts: Streaming
+    unstreamed: Graph
+    """Only its time axes may be open."""
+    sequences: Samples
+    answers: Sequence[Sequence[Array | None]] = ()
+
+
+def time_axes(graph: Graph, chosen: Mapping[Any, int]) -> dict[int, int]:
+    names, axes = input_names(graph), {}
+    for key, axis in chosen.items():
+        position = position_of(key, names, "input")
+        x = graph.inputs[position]
+        if not isinstance(axis, int) or not -x.rank <= axis < x.rank:
+            raise UsageError(f"--stream: the input {names[position]!r} is {x.type}, which has no axis {axis}")
+        if position in axes:
+            raise UsageError(f"--stream names the input {names[position]!r} twice")
+        axes[position] = axis % x.rank
+    if not axes:
+        raise UsageError("name the input to stream, and its time axis")
+    return axes
+
+
+def read_sequences(data: Data | None, graph: Graph, axes: Mapping[int, int]) -> Samples:
+    """They may have any length, even if the model was exported with one."""
+    if data is None:
+        return Samples([])
+    anything = Graph()
+    anything.interface = graph.interface
+    for x in graph.inputs:
+        shape = [symbol(f"frames of {x.index}") if axis == axes.get(x.index) else n for axis, n in enumerate(x.shape)]
+        anything.add_input(Type.of(x.dtype, shape), x.name)
+    return read_samples(data, anything)
+
+
+def stream_model(
+    graph: Graph, axes: Mapping[int, int], pulse: int | None, sequences: Samples
+) -> tuple[Streamed, list[str]]:
+    """Also gives notes for the user."""
+    sample = sequences.each[0] if sequences.each else None
+    graph, notes = _bind_all_but_time(graph, axes, sample)
+    if graph.interface.unresolved:
+        if sample is None:
+            raise graph.interface.unresolved
+        graph, _ = fix(graph, sequences.each)
+        notes.append("the model has no form for an open length, so it streams as it is at the length in --inputs")
+    lengths = {position: sample[position].shape[axis] for position, axis in axes.items()} if sample else None
+    with progress("Following the time axis"):
+        streamed = stream(graph, axes, pulse, lengths)
+    assert streamed.interface.streaming is not None
+    return Streamed(streamed, streamed.interface.streaming, graph, sequences), [*streamed.interface.notes, *notes]
+
+
+def _bind_all_but_time(
+    graph: Graph, axes: Mapping[int, int], sample: Sequence[Array] | None
+) -> tuple[Graph, list[str]]:
+    time = symbols(graph.inputs[position].shape[axis] for position, axis in axes.items())
+    names, sizes = symbols(dim for x in graph.inputs for dim in x.shape) - time, {}
+    for x, array in zip(graph.inputs, sample or (), strict=False):
+        sizes |= {str(dim): size for dim, size in zip(x.shape, array.shape, strict=True) if str(dim) in names}
+    batch = sorted((names & batch_names(graph)) - set(sizes))
+    if others := names - set(sizes) - set(batch):
+        raise OpenDimension(others)
+    notes = [f"the batch axis {name!r} is open, and is taken as 1; --dim {name}=N changes that" for name in batch]
+    return rebind(graph, Bindings(dims=sizes | dict.fromkeys(batch, 1))) if names else graph, notes
+
+
+def section(streamed: Streamed) -> dict[str, Any]:
+    """For the report."""
+    facts, graph = streamed.facts, streamed.graph
+
+    def ports(names: Sequence[str], timings: Sequence[Timing | None], *fields: str) -> list[dict[str, Any]]:
+        pairs = zip(names, timings, strict=True)
+        return [{"name": name, **{each: getattr(timing, each) for each in fields if timing}} for name, timing in pairs]
+
+    return {
+        "pulse": facts.pulse,
+        "least_pulse": facts.least_pulse,
+        "flushes": facts.flushes,
+        "window": facts.window,
+        "inputs": ports(input_names(graph), facts.inputs, "axis", "frames"),
+        "outputs": ports(output_names(graph), facts.outputs, "axis", "frames", "delay"),
+    }
