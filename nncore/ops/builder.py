@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -145,7 +146,8 @@ class Builder(Scope):
     def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
         if differ(sum(sizes), x.shape[axis_of(axis, x.rank)]):
             raise ModelError(f"the sizes {list(sizes)} do not add up to axis {axis} of {x.type}")
-        return [self.pick(x, axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
+        starts = itertools.accumulate(sizes, initial=0)
+        return [self.pick(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
     def broadcast(self, x: Value, shape: Iterable[Dim]) -> Value:
         new = as_shape(shape)

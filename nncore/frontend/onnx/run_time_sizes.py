@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nncore.frontend.options import by_input_name
-from nncore.frontend.shared.extents import Extent
+from nncore.frontend.shared.capacities import give_capacities
 from nncore.golden import Golden
-from nncore.ir import Array, Dim, Graph, Node, Value, symbol
+from nncore.ir import Dim, Graph, Value, symbol
 from nncore.ir.types import is_integer
-from nncore.ops import Builder, Concat, Map, Reshape, Sizes, View
+from nncore.ops import Builder, Concat, Map, Reshape, View
 from nncore.ops.known import Knowledge
 
 if TYPE_CHECKING:
@@ -31,36 +31,36 @@ def sampled_size(b: Builder, model: Model, count: Value, what: str) -> Dim:
 
 def sampled_capacity(b: Builder, model: Model, count: Value, what: str) -> int:
     """The most that `count` holds on the user's samples. Without any, raises what it depends on."""
-    inputs = {str(value.name): value for value in model.builder.graph.inputs}
-    samples = by_input_name(model.options.bindings.samples, list(inputs))
+    graph = model.builder.graph
+    given = by_input_name(model.options.bindings.samples, [str(value.name) for value in graph.inputs])
+    roots = b.knowledge.roots(count)
+    if not model.is_bound or any(root in graph.inputs and root.name not in given for root in roots):
+        return int(b.array(count, what).item())
+    samples = [
+        [
+            np.asarray(given[str(x.name)][index] if x.name in given else np.zeros(x.type.fixed), x.dtype)
+            for x in graph.inputs
+        ]
+        for index in range(min(map(len, given.values()), default=1))
+    ]
+    if count.graph is graph:
+        golden = Golden(_up_to(count, model))
+        return max(0, *(int(golden.run(*sample)[0].item()) for sample in samples))
     most = 0
-    for arrays in list(zip(*samples.values(), strict=False)) or [()]:
-        run = _SampleRun()
-        run.same_as = b.knowledge.same_as
-        for name, array in zip(samples, arrays, strict=False):
-            run.values[inputs[name]] = np.asarray(array, inputs[name].dtype)
-        found = run.of(count) if model.is_bound else None
+    for sample in samples:  # inside a body, which cannot run before it is whole
+        knowledge = Knowledge()
+        knowledge.same_as, knowledge.values = b.knowledge.same_as, dict(zip(graph.inputs, sample, strict=True))
+        found = knowledge.of(count)
         most = max(most, int((b.array(count, what) if found is None or found.dtype == object else found).item()))
     return most
 
 
-class _SampleRun(Knowledge):
-    """Also goes through loops and branches."""
-
-    def _evaluate(self, node: Node, value: Value, operands: list[Any]) -> Array | None:
-        if not node.op.bodies or not all(map(_can_run, node.op.bodies)) or any(x.dtype == object for x in operands):
-            return super()._evaluate(node, value, operands)
-        with np.errstate(all="ignore"):
-            return Golden(node.graph).evaluate(node, operands)[value.index] if value.type.is_fixed else None
-
-
-def _can_run(graph: Graph) -> bool:
-    return all(
-        not isinstance(node.op, Extent | Sizes)
-        and all(value.type.is_fixed for value in node.outputs)
-        and all(map(_can_run, node.op.bodies))
-        for node in graph
-    )
+def _up_to(value: Value, model: Model) -> Graph:
+    """The part of the model that has been imported so far, with `value` as its output."""
+    value.graph.outputs = [value]
+    graph, value.graph.outputs = value.graph.copy(), []
+    graph.remove_unused()
+    return give_capacities(graph, model.extents) if model.extents.capacities else graph
 
 
 def constant_difference(b: Builder, first: Value, second: Value) -> int | None:

@@ -118,7 +118,7 @@ class _Writer:
             sizes = [evaluate(dim, counts, _scalar_function) for dim in dims]
             return function([_as_scalar(size) for size in sizes], *arguments[: len(operands)])
 
-        return self.b.map(expression, *operands, *([self.counts[name] for name in names] or [np.zeros((), I32)]))
+        return self.b.map(expression, *operands, *([self.counts[name] for name in names] or [self.b.constant(0, I32)]))
 
     def real(self, dim: Dim) -> Value:
         return self.compute(lambda sizes: sizes[0], [dim]) if isinstance(dim, Expr) else self.b.constant(dim, I32)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from nncore.errors import Unsupported
 from nncore.ir import Array, Dim, Expr, Type, Value, symbol
-from nncore.ir.dims import DATA_DEPENDENT, maximum, substitute, symbols
+from nncore.ir.dims import DATA_DEPENDENT, LARGEST, maximum, substitute, symbols
 from nncore.ir.types import I32
 from nncore.ops import Builder, Op
 from nncore.ops.scalar import select
@@ -65,7 +65,10 @@ class Extents:
         return most
 
     def fixed_capacity(self, dim: Dim) -> int:
-        return operator.index(self.capacity(dim))
+        most = operator.index(self.capacity(dim))
+        if most > LARGEST:
+            raise Unsupported(f"an axis of {most} is longer than the limit, {LARGEST}")
+        return most
 
     def positions_of(self, b: Builder, flags: Value) -> Value:
         """The int32 positions, in order, at which a vector of bools is true."""

@@ -89,7 +89,7 @@ def skip_normalization(
 ) -> list[Value | None]:
     """The second and third results are for training."""
     centred = node.op_type == "SkipLayerNormalization"
-    shift, bias, *_ = *[None] * (not centred), *rest, None, None
+    shift, bias = [*[None] * (not centred), *rest, None, None][:2]
     total = _plus(b, _plus(b, x, skip), bias)
     y = b.apply("mul", composites.normalize(b, total, [-1], epsilon, centred), scale)
     return [_plus(b, y, shift), None, None, total]

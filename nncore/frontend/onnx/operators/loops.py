@@ -99,7 +99,8 @@ def _unrolled(
     cause: Error,
 ) -> list[Item]:
     """A copy of the body for each trip. `cause` is why it cannot stay a loop."""
-    carried, rows, flag = list(initial), [], condition
+    carried, flag = list(initial), condition
+    rows: list[list[Value]] = []
     try:
         trips = LARGEST if limit is None else int(b.dims(limit, "the trip count")[0])
         while len(rows) < trips and (condition is None or b.array(plain(flag), "the condition").item()):
@@ -133,7 +134,7 @@ def scan(
     model, states, scanned = node.model, inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
     for position, axis in enumerate(scan_input_axes):
         scanned[position] = b.move_axis(scanned[position], axis, 0)
-    for position in np.flatnonzero(scan_input_directions):
+    for position in np.flatnonzero(scan_input_directions).tolist():
         scanned[position] = b.flip(scanned[position], 0)
     trips = scanned[0].shape[0]
     counters = [b.iota(trips)] if model.draws_random_numbers else []
@@ -144,7 +145,7 @@ def scan(
 
     results = b.repeat(step, trips, states, [*scanned, *counters])
     stacks = list(results[len(states) :])
-    for position in np.flatnonzero(scan_output_directions):
+    for position in np.flatnonzero(scan_output_directions).tolist():
         stacks[position] = b.flip(stacks[position], 0)
     for position, axis in enumerate(scan_output_axes):
         stacks[position] = b.move_axis(stacks[position], 0, axis)

@@ -17,7 +17,7 @@ from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.windows import channels_first, channels_last
 from nncore.frontend.shared.resize import blend_along, select_along
 from nncore.ir import Array, Dim, Type, Value
-from nncore.ir.dims import symbols
+from nncore.ir.dims import LARGEST, symbols
 from nncore.ir.types import F32, arithmetic_type, is_float
 from nncore.ops import Builder, scalar
 from nncore.ops.builder import axis_of
@@ -136,6 +136,8 @@ def resize(
         raise ModelError(f"the scales or sizes do not fit {len(chosen)} axes")
     crops = how.coordinate_transformation_mode == "tf_crop_and_resize"
     box = b.array(roi, "the region").reshape(2, -1).T.tolist() if crops and roi and _given(roi) else [[0, 1]] * len(old)
+    if not np.all(np.abs(box) < LARGEST):
+        raise ModelError(f"the region {box} is not made of ordinary numbers")
     changes = {
         axis: (was, size, factor, ends)
         for axis, was, size, factor, ends in zip(chosen, old, new, factors, box, strict=True)

@@ -78,9 +78,8 @@ def stft(
 
 @operator("MelWeightMatrix")
 def mel_weight_matrix(b: Builder, *inputs: Value, output_datatype: int = 1) -> Value:
-    b.array(b.concat([b.reshape(b.cast(each, np.float64), [1]) for each in inputs], 0), "the filter bank")
-    bands, length, rate, low, high = (b.array(each).reshape(())[()] for each in inputs)
-    tabulable(int(bands) * int(length))
+    bands, length, rate, low, high = (b.array(each, "the filter bank").flat[0] for each in inputs)
+    tabulable((int(bands) + 2) * (int(length) + 2))
     first, last = (2595 * np.log1p(hertz / 700) / np.log(10) for hertz in (low, high))
     mels = np.arange(bands + 2) * ((last - first) / (bands + 2)) + first
     edges = (length + 1) * 700 * np.expm1(mels / 2595 * np.log(10)) // rate
