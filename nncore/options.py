@@ -18,7 +18,7 @@ QUANTIZE_CHOICES = {
     "ranges": ("mse", "minmax", "percentile"),
     "io": ("int", "float"),
 }
-_C_HEADERS = ["assert", "errno", "features", "float", "limits", "math", "signal", "stddef", "stdint", "stdio", "stdlib", "string", "strings", "time"]
+_C_HEADERS = re.compile("assert|errno|features|float|limits|math|signal|std(def|int|io|lib)|strings?|time")
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | Mapping[Any, Any] | Sequence[Any]
 """An .npz file, arrays by name or position, or a list of arrays in the model's order."""
@@ -100,7 +100,7 @@ class Options(QuantizeOptions):
                 object.__setattr__(self, budget, parse_size(text))
         if self.optimize not in GOALS:
             raise UsageError(f"cannot optimize for {self.optimize!r}; choose {', '.join(GOALS)}")
-        if self.name.lower() in _C_HEADERS:
+        if _C_HEADERS.fullmatch(self.name.lower()):
             raise UsageError(f"{self.name}.h would hide the C library's header of that name; choose another --name")
         if self.package not in (None, *PACKAGES):
             raise UsageError(f"there is no package {self.package!r}; choose {', '.join(PACKAGES)}")

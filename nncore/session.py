@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
 import math
 import os
@@ -16,14 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nncore import hooks
-from nncore.errors import RunError, UsageError
+from nncore.errors import UsageError
 from nncore.ir.types import dtype_named
 from nncore.options import QuantizeOptions
 from nncore.runtime import host
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
 from nncore.runtime.cache import Cache, file_digest, key_of
-from nncore.runtime.loop import Loop, Machine
+from nncore.runtime.loop import Loop
 from nncore.runtime.tools import COMPILER_VARIABLE
+from nncore.runtime.variant import Variant
 
 if TYPE_CHECKING:
     from nncore.ir import Array, DType, Graph
@@ -49,24 +49,6 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
-class _Variant:
-    """The model, compiled for one shape of each input, and perhaps for the values of some."""
-
-    def __init__(self, record: Mapping[str, Any], library: Path) -> None:
-        self.record = record
-        self.real_shapes = [position for position, _ in record["shapes"]]
-        hidden = [(offset, "int32", [len(record["outputs"][position][2])]) for position, offset in record["shapes"]]
-        inputs, outputs = (
-            [(offset, np.empty(shape, dtype_named(dtype))) for offset, dtype, shape in ports]
-            for ports in (record["inputs"], [*record["outputs"], *hidden])
-        )
-        self.outputs = [model for _, model in outputs]
-        code = ctypes.CDLL(str(library))
-        init, steps = (ctypes.addressof(ctypes.c_char.in_dll(code, name)) for name in ("net_init", "net_steps"))
-        splits = bytes(layer[-1] for layer in record["layers"])
-        self.machine = Machine(code, init, steps, splits, record["arena_bytes"], inputs, outputs)
-
-
 class Session(Loop):
     """A model, compiled for this computer, with the bits that a device would give.
 
@@ -82,7 +64,7 @@ class Session(Loop):
         super().__init__(threads)
         self._model, self._options, self._choice = model, QuantizeOptions(**options), target
         self._threads, self._cc, self._cache = threads, cc or os.environ.get(COMPILER_VARIABLE), Cache()
-        self._variants: dict[Any, _Variant] = {}
+        self._variants: dict[Any, Variant] = {}
         self._compiling: dict[int, threading.Lock] = {}
         self._digest = file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
         self._path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
@@ -111,6 +93,11 @@ class Session(Loop):
         for variant in list(self._variants.values()):
             self._reset(variant.machine)
 
+    def end_stream(self, frames: int) -> None:
+        """For a streamed graph: the next run is the last with input, and has this many frames. `Stream` calls it."""
+        variant = self._variant(())
+        variant.machine.store(variant.record["ending"], frames)
+
     def profile(self, *inputs: Any, repeats: int = 10, **named: Any) -> list[LayerTime]:
         """The least time that each layer takes in `repeats` runs. They advance the state, as any run does."""
         arrays, count = self._accept(inputs, named)
@@ -134,7 +121,7 @@ class Session(Loop):
         if self._options.quantize:
             from nncore.quantize import quantize_graph
 
-            quantized = quantize_graph(graph, self._options, lambda graph: Session(graph).run)
+            quantized = quantize_graph(graph, self._options, Session)
             self.quantization = quantized.facts
             return quantized.graph(integer_ports=self._options.io == "int")
         return graph
@@ -166,7 +153,7 @@ class Session(Loop):
     def _identity(self, sample: Sequence[Array], deciding: Sequence[int]) -> tuple[Any, ...]:
         return () if self._fixed else (*(x.shape for x in sample), *((i, sample[i].tobytes()) for i in deciding))
 
-    def _variant(self, sample: Sequence[Array]) -> _Variant:
+    def _variant(self, sample: Sequence[Array]) -> Variant:
         variant = self._variants.get(self._identity(sample, self._deciding))
         if variant is None:
             with self._compiling.setdefault(os.getpid(), threading.Lock()):  # a fork may copy a lock that is held
@@ -175,7 +162,7 @@ class Session(Loop):
             self._usual = variant.machine
         return variant
 
-    def _add_variant(self, sample: Sequence[Array]) -> _Variant:
+    def _add_variant(self, sample: Sequence[Array]) -> Variant:
         if any(variant.record["stateful"] for variant in self._variants.values()):
             raise UsageError("a model with state must keep the shapes of its first inputs; start another session")
 
@@ -195,14 +182,14 @@ class Session(Loop):
         self._deciding = sorted({*self._deciding, *record["deciding"]})
         if len(self._variants) >= MOST_VARIANTS:
             del self._variants[next(iter(self._variants))]
-        variant = self._variants[self._identity(sample, self._deciding)] = _Variant(record, self._cache.library(record))
+        variant = self._variants[self._identity(sample, self._deciding)] = Variant(record, self._cache.library(record))
         return variant
 
     def _accept(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Array], int | None]:
         """Dense arrays of the right types, and how many samples they list."""
         names = [port.name for port in self.inputs]
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            inputs, named = (), {**inputs[0], **named}
+            named, inputs = {**inputs[0], **named}, []
         if len(inputs) > len(names):
             raise UsageError(
                 f"{len(inputs)} inputs are given, but the model has {len(names)}: {', '.join(map(repr, names))}"
@@ -239,12 +226,17 @@ class Session(Loop):
             results = self._check_out(out, variant, lead)
             overlaps = [any(np.may_share_memory(array, result) for result in results) for array in arrays]
             arrays = [array.copy() if shared else array for array, shared in zip(arrays, overlaps, strict=True)]
-        self._execute(variant.machine, arrays, results, 1 if count is None else count)
+        if count is None:
+            self._execute(variant.machine, arrays, results, 1)
+        elif self._threads > 1 and count >= 4 * self._threads and not variant.record["stateful"]:
+            variant.spread(arrays, results, count, self._threads)
+        else:
+            self._execute(variant.machine, arrays, results, count, first=0)
         for position, shape in zip(variant.real_shapes, results[len(self.outputs) :], strict=True):
             results[position] = results[position].ravel()[: math.prod(shape.tolist())].reshape(shape)
         return results[: len(self.outputs)]
 
-    def _check_out(self, out: Sequence[Array], variant: _Variant, lead: tuple[int, ...]) -> list[Array]:
+    def _check_out(self, out: Sequence[Array], variant: Variant, lead: tuple[int, ...]) -> list[Array]:
         if not isinstance(out, list | tuple) or len(out) != len(self.outputs):
             raise UsageError(f"`out` must be a list of {len(self.outputs)} arrays")
         for array, port, model in zip(out, self.outputs, variant.outputs, strict=True):
@@ -253,12 +245,6 @@ class Session(Loop):
             if not usable or array.shape != shape or array.dtype != model.dtype:
                 raise UsageError(f"`out` for {port.name!r} must be a dense, writable {model.dtype.name}{list(shape)}")
         return list(out)
-
-    def _error(self, status: int, sample: int | None) -> Exception:
-        from nncore.target.program import STATUS
-
-        error = RunError(STATUS[status])
-        return error if sample is None else error.within(f"sample {sample}")
 
 
 @cache

@@ -114,6 +114,16 @@ def test_an_index_out_of_range_names_its_sample(tmp_path):
     assert_array_equal(session.run([3])[0], W[3:])
 
 
+def test_threads_take_whole_samples_and_name_the_first_bad_one(tmp_path):
+    path = save_model(tmp_path / "m.onnx", "g (int64[1] i) => (float[1, 3] y) { y = Gather(w, i) }", w=W)
+    session, indices = nncore.Session(path, threads=3), np.random.default_rng(0).integers(4, size=(50001, 1))
+    for count in (12, len(indices)):
+        assert_array_equal(session.run(indices[:count])[0], W[indices[:count]])
+    indices[[30000, 45000]] = 9
+    with pytest.raises(RunError, match="sample 30000:"):
+        session.run(indices)
+
+
 def test_state_lasts_until_reset():
     b, variable = Builder(), Variable("total", np.array([10], np.int32))
     total = b.apply("add", b.add(ReadState(variable)), b.input("x", np.int32, [1]))
@@ -144,7 +154,7 @@ def _counting_session(threads):
 def test_every_part_runs_whether_the_pool_is_awake_or_asleep():
     session, x = _counting_session(3), np.arange(60000, dtype=np.int32).reshape(-1, 12)
     for _ in range(3):
-        assert_array_equal(session.run(x)[0], x + np.arange(12) % 3)
+        assert_array_equal([session.run(sample)[0] for sample in x], x + np.arange(12) % 3)
         time.sleep(0.02)
     busy = time.process_time()
     time.sleep(0.3)

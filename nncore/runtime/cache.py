@@ -18,6 +18,7 @@ from typing import Any
 
 import platformdirs
 
+from nncore.errors import ToolError
 from nncore.options import parse_size
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NNCORE_CACHE_DIR", "NNCORE_CACHE_SIZE"
@@ -62,7 +63,8 @@ class Cache:
         return self.folder / f"{record['library']}.bin"
 
     def put_record(self, key: str, record: dict[str, Any]) -> None:
-        self._put(f"{key}.json", json.dumps(record).encode())
+        with contextlib.suppress(ToolError):
+            self._put(f"{key}.json", json.dumps(record).encode())
 
     def put_library(self, content: bytes) -> str:
         name = hashlib.sha256(content).hexdigest()
@@ -72,13 +74,14 @@ class Cache:
         return name
 
     def _put(self, name: str, content: bytes) -> None:
-        handle, partial = tempfile.mkstemp(prefix=f"{name}.", dir=self.folder)
+        partial = self.folder / f"{name}.{os.urandom(8).hex()}"
         try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(content)
-            Path(partial).replace(self.folder / name)
+            partial.write_bytes(content)
+            partial.replace(self.folder / name)
+        except OSError as error:
+            raise ToolError(f"cannot write to {self.folder}: {error.strerror}; set {FOLDER_VARIABLE}") from None
         finally:
-            Path(partial).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
 
     def _evict(self, room: int) -> None:
         """Removes what was used longest ago, until the rest fits in `room`."""

@@ -17,9 +17,11 @@ class Machine:
         outputs: Sequence[tuple[int, Array]],
     ) -> None:
         """`init` and `steps` are addresses in `library`. A port is its offset, and an array of its type and shape."""
+    def store(self, offset: int, number: int) -> None:
+        """Writes an int32 into the arena."""
 
 class Loop:
-    """Runs machines one call at a time, on `threads` threads. A subclass supplies the two slow methods."""
+    """Runs machines one call at a time, on `threads` threads. A subclass supplies `_run_slowly`."""
 
     _usual: Machine | None
     """Inputs that fit this machine exactly never reach Python code."""
@@ -28,7 +30,6 @@ class Loop:
     def _run_slowly(
         self, inputs: Sequence[Any], named: Mapping[str, Any], out: Sequence[Array] | None
     ) -> list[Any]: ...
-    def _error(self, status: int, sample: int | None) -> Exception: ...
     def _execute(
         self,
         machine: Machine,
@@ -36,6 +37,10 @@ class Loop:
         outputs: Sequence[Array],
         samples: int,
         times: Array | None = None,
+        first: int | None = None,
     ) -> None:
-        """The arrays are dense, and not checked. Each step's nanoseconds are added to `times`, which is int64."""
+        """The arrays are dense, and not checked. Each step's nanoseconds are added to `times`, which is int64.
+
+        `first` is the number of the first sample, for errors.
+        """
     def _reset(self, machine: Machine) -> None: ...

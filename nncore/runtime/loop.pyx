@@ -3,6 +3,8 @@
 
 import os
 
+from nncore.errors import RunError
+
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_type_lock
@@ -87,6 +89,9 @@ cdef class Machine:
             self.ports[<size_t>index] = Port(self.arena + <size_t>offset, model.nbytes)
         self.init(self.arena)
 
+    def store(self, size_t offset, int number):
+        (<int *>(self.arena + offset))[0] = number
+
     def __dealloc__(self):
         free(self.memory)
         free(self.ports)
@@ -141,12 +146,12 @@ cdef class Loop:
             for index in range(len(machine.outputs)):
                 if not fits(out[index], <cnp.ndarray>machine.outputs[index]) or not cnp.PyArray_ISWRITEABLE(out[index]):
                     return self._run_slowly(inputs, named, out)
-        self.execute(machine, inputs, tuple(<list>out), 1, NULL)
+        self.execute(machine, inputs, tuple(<list>out), 1, NULL, None)
         return out
 
-    def _execute(self, Machine machine, inputs, outputs, Py_ssize_t samples, cnp.ndarray times=None):
+    def _execute(self, Machine machine, inputs, outputs, Py_ssize_t samples, cnp.ndarray times=None, first=None):
         cdef long long *spent = NULL if times is None else <long long *>cnp.PyArray_DATA(times)
-        self.execute(machine, tuple(inputs), tuple(outputs), samples, spent)
+        self.execute(machine, tuple(inputs), tuple(outputs), samples, spent, first)
 
     def _reset(self, Machine machine):
         self.prepare()
@@ -155,8 +160,11 @@ cdef class Loop:
             machine.init(machine.arena)
             PyThread_release_lock(self.lock)
 
-    cdef int execute(self, Machine machine, tuple inputs, tuple outputs, Py_ssize_t samples, long long *spent) except -1:
-        cdef Py_ssize_t reads = len(inputs), count = reads + len(outputs), steps = len(machine.splits), index, sample = 0
+    cdef int execute(
+        self, Machine machine, tuple inputs, tuple outputs, Py_ssize_t samples, long long *spent, object first
+    ) except -1:
+        cdef Py_ssize_t reads = len(inputs), count = reads + len(outputs), steps = len(machine.splits)
+        cdef Py_ssize_t index, sample = 0
         cdef const char *splits = machine.splits
         cdef Port *ports = machine.ports
         cdef int status = 0
@@ -187,7 +195,10 @@ cdef class Loop:
             finally:
                 PyThread_release_lock(self.lock)
         if status:
-            raise self._error(status, sample if samples > 1 else None)
+            from nncore.target.program import STATUS  # slow to import
+
+            error = RunError(STATUS[status])
+            raise error if first is None else error.within(f"sample {first + sample}")
         return 0
 
 

@@ -34,6 +34,8 @@ def _quantises(graph: Graph) -> bool:
 
 def _made_up(type: Type, kind: str, zero: int, peak: float, random: np.random.Generator) -> Array:
     shape, (low, high) = type.fixed, limits(type.dtype)
+    full: Array
+    gentle: Array
     if is_float(type.dtype):
         low, high = max(low, -peak), min(high, peak)
         full, gentle = random.normal(0, 1, shape), random.uniform(0, 1, shape)

@@ -10,6 +10,7 @@ disturbed, and the code may be off by a few times what that does. A model withou
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +43,10 @@ MODEL = Tolerance(1e-4, 1e-5)
 OTHER_RUNTIME = Tolerance(1e-4, 1e-4)
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     count: int = 0
     """How many elements are beyond the tolerance."""
-    excess: float = 0
     largest: float = 0
     """The largest absolute difference, within the tolerance or not."""
     told: str = ""
@@ -53,7 +54,7 @@ class Difference(NamedTuple):
 
 def difference(got: Array, want: Array, tolerance: Tolerance) -> Difference:
     if got.shape != want.shape:
-        return Difference(max(got.size, 1), np.inf, np.inf, f"the shape is {list(got.shape)}, not {list(want.shape)}")
+        return Difference(max(got.size, 1), np.inf, f"the shape is {list(got.shape)}, not {list(want.shape)}")
     if got.tobytes() == want.tobytes():
         return Difference()
     ours, theirs = got.astype(F64), want.astype(F64)
@@ -69,7 +70,7 @@ def difference(got: Array, want: Array, tolerance: Tolerance) -> Difference:
         return Difference(largest=float(gap.max()))
     at = np.unravel_index(np.argmax(excess), excess.shape)
     told = f"{count} of {got.size} values differ; at {list(map(int, at))} it is {got[at]}, not {want[at]}"
-    return Difference(count, float(excess.max()), float(gap.max()), told)
+    return Difference(count, float(gap.max()), told)
 
 
 def _allowed(sizes: Array, dtype: DType, tolerance: Tolerance) -> Array:

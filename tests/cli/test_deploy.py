@@ -82,6 +82,7 @@ def test_a_missed_budget_writes_nothing(nn, budget):
         (["odd.onnx"], "Mystery"),
         (["m.onnx", "--target", "generik"], "did you mean 'generic'"),
         (["m.onnx", "--name", "9 lives"], "C identifiers"),
+        (["m.onnx", "--name", "string"], "hide"),
         (["m.onnx", "--ram", "lots"], "not a size"),
         (["m.onnx", "--dim", "batch"], "NAME=N"),
         (["m.onnx", "--dim", "batch=0"], "whole number"),

@@ -37,7 +37,7 @@ class Machine:
         self._load(image)
         for name, value in {"SP": STACK_TOP, **job["registers"]}.items():
             self.emulator.reg_write(self._register(name), value)
-        text = image.get_section_by_name(".text")
+        text: Any = image.get_section_by_name(".text")
         marks = self.symbols["nn_port_begin"], self.symbols["nn_port_end"]
         self.counter = BlockCounter(text["sh_addr"], text["sh_size"], *marks)
         self.hooks = [self._hook(unicorn.UC_HOOK_BLOCK, self.counter.on_block)]
