@@ -25,13 +25,13 @@ export async function load(source = new URL(MODEL.file, import.meta.url)) {
             throw new RangeError(`the input "${name}" needs a flat array of ${size} values, not ${values?.length}`);
         }
         if (ArrayBuffer.isView(values) && values[Symbol.toStringTag].replace("Clamped", "") !== array) {
-            throw new TypeError(`the input "${name}" needs a ${array}, not a ${values[Symbol.toStringTag]}`);
+            throw new TypeError(`the input "${name}" needs the type ${array}, not ${values[Symbol.toStringTag]}`);
         }
         const target = view(array, exports[`input_${position}`](), size);
         target.set(array.startsWith("Big") && Array.isArray(values) ? values.map(BigInt) : values);
         if (Array.isArray(values) && !array.startsWith("Float")) {
             const misfit = values.findIndex((value, index) => value != target[index]);
-            if (misfit >= 0) throw new RangeError(`the input "${name}" is a ${array}, which cannot hold ${values[misfit]}`);
+            if (misfit >= 0) throw new RangeError(`the input "${name}" has the type ${array}, which cannot hold ${values[misfit]}`);
         }
     }
 
