@@ -10,6 +10,9 @@ from nncore.ir import Type
 from nncore.ir.access import WHOLE, ZERO, Index, Loop
 from nncore.ir.types import row_major_strides
 
+LEAST_SHARED = 50_000
+"""Iterations that repay waking other threads."""
+
 
 def flat_index(index: Sequence[Index | None], operand: Type) -> Index:
     """The element's place in row-major storage. A `WHOLE` axis adds nothing."""
@@ -31,6 +34,7 @@ class Nest:
 
     def __init__(self, loops: Iterable[Loop], indices: Sequence[Index]) -> None:
         self.sizes: dict[Loop, int] = {}
+        self._shared: Loop | None = None
         outer = None
         for loop in loops:
             size = operator.index(loop.size)
@@ -42,6 +46,13 @@ class Nest:
             self.sizes[loop], outer = size, loop
         self.names = {loop: f"{'k' if loop.kind == 'reducing' else 'i'}{n}" for n, loop in enumerate(self.sizes)}
 
+    def share(self, loops: Iterable[Loop]) -> bool:
+        """Divides one of these loops by `part` and `parts`: the outermost that is long, else the longest."""
+        self._shared = max(
+            (loop for loop in loops if loop in self.sizes), key=lambda x: min(self.sizes[x], 32), default=None
+        )
+        return self._shared is not None
+
     def text(self, index: Index) -> str:
         steps = {name: step_of(index, loop) for loop, name in self.names.items()}
         terms = [name if step == 1 else f"{step} * {name}" for name, step in steps.items() if step]
@@ -51,6 +62,10 @@ class Nest:
     def around(self, loops: Iterable[Loop], lines: Iterable[str]) -> list[str]:
         body = list(lines)
         for loop in reversed([loop for loop in loops if loop in self.sizes]):
-            name = self.names[loop]
-            body = [block(f"for (int32_t {name} = 0; {name} < {self.sizes[loop]}; {name}++)", body)]
+            name, size = self.names[loop], self.sizes[loop]
+            head = f"{name} = 0; {name} < {size}"
+            if loop is self._shared:
+                wide = "ll" * (size >= 2**20)
+                head = f"{name} = (int32_t)({size}{wide} * part / parts), end = (int32_t)({size}{wide} * (part + 1) / parts); {name} < end"
+            body = [block(f"for (int32_t {head}; {name}++)", body)]
         return body

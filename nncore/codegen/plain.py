@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nncore.codegen.c_text import block, c_type
-from nncore.codegen.loops import Nest, flat_index
+from nncore.codegen.loops import LEAST_SHARED, Nest, flat_index
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.scalar_c import ScalarPrinter
 from nncore.ir import Array, Type
@@ -55,12 +55,13 @@ class _Plain:
         self.inner = sorted((loop for loop in self.access.loops if loop.kind == "reducing"), key=self._far_first)
         self.nest = Nest([*self.outer, *self.inner], [self.out, *self.places, *(index for index, _ in self.guards)])
 
-    def code(self) -> Code:
+    def code(self, context: Context) -> Code:
         lines, total = self._total()
         arguments = [*map(self._element, range(len(self.layer.inputs))), total]
         lines += self.printer.assignment(f"out[{self.nest.text(self.out)}]", self.layer.epilogue, arguments)
-        body = "\n".join(self.nest.around(self.outer, lines))
-        return Code(body, self.constants, self.printer.helpers, lead=self._leads(), fails=isinstance(self.op, Gather))
+        splits = context.shares(int(self.access.iterations), LEAST_SHARED) and self.nest.share(self.outer)
+        body, fails = "\n".join(self.nest.around(self.outer, lines)), isinstance(self.op, Gather)
+        return Code(body, self.constants, self.printer.helpers, lead=self._leads(), splits=splits, fails=fails)
 
     def _far_first(self, loop: Loop) -> int:
         return -sum(abs(int(step)) for each, step in self.places[0].terms if each is loop)
@@ -139,7 +140,7 @@ def _packed(array: Array, width: int) -> Array:
 
 
 def _generate(layer: Layer, context: Context) -> Code:
-    return _Plain(layer).code()
+    return _Plain(layer).code(context)
 
 
 def _cumulate(layer: Layer, context: Context) -> Code:

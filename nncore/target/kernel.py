@@ -154,6 +154,10 @@ class Context:
     ranges: Callable[[Value], tuple[Array, Array] | None] = lambda value: None
     """Proven inclusive bounds of an integer value, which broadcast to its shape; None if only its type bounds it."""
 
+    def shares(self, work: float, least: float) -> bool:
+        """Whether to split `work`, of which `least` repays waking a host's threads. A cluster forks far faster."""
+        return self.threaded and work * (256 if self.target.levels else 1) >= least
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -21,13 +21,15 @@ DRIVER = """
 int main(void) {{
     void *arena = malloc(NET_ARENA_BYTES);
     int status = 0;
-    net_init(memset(arena, 0xa5, NET_ARENA_BYTES));
+    void *regions[] = {{{regions}NULL}};
+    net_init(memset(arena, 0xa5, NET_ARENA_BYTES){further});
     for (int sample = 0; sample < {samples} && !status; sample++) {{
         {reads}
         status = net_run(arena);
         {writes}
     }}
     free(arena);
+    for (void **region = regions; *region; region++) free(*region);
     return status ? 64 + status : 0;
 }}
 """
@@ -43,10 +45,15 @@ def run_program(program, samples, flags=("-O1", *SANITIZERS)):
     writes = "".join(
         f"fwrite(net_output_{n}(arena), 1, NET_OUTPUT_{n}_BYTES, stdout);\n" for n in range(len(program.outputs))
     )
+    regions = "".join(f"memset(malloc({each.nbytes}), 0xa5, {each.nbytes}), " for each in program.regions)
+    further = "".join(f", regions[{n}]" for n in range(len(program.regions)))
     with tempfile.TemporaryDirectory() as folder:
         for name, content in program.files.items():
+            (Path(folder) / name).parent.mkdir(exist_ok=True)
             (Path(folder) / name).write_bytes(content)
-        (Path(folder) / "main.c").write_text(DRIVER.format(samples=len(samples), reads=reads, writes=writes))
+        (Path(folder) / "main.c").write_text(
+            DRIVER.format(samples=len(samples), reads=reads, writes=writes, regions=regions, further=further)
+        )
         command = ["cc", *STRICT, *flags, "-I.", "main.c", "net.c", "-o", "main"]
         built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert not built.returncode, built.stderr

@@ -1,7 +1,10 @@
 """Arm Cortex-M."""
 
+from dataclasses import replace
+
 from nncore import api
 from nncore_target_cortex_m.helium import CORTEX_M55
+from nncore_target_cortex_m.memories import with_tcm
 from nncore_target_cortex_m.thumb1 import Thumb1
 from nncore_target_cortex_m.thumb2 import Thumb2, ThumbDsp
 from nncore_target_cortex_m.toolchains import TOOLCHAINS
@@ -35,7 +38,7 @@ def nncore_targets() -> list[api.Target]:
         _target("cortex-m0plus", "Arm Cortex-M0 and M0+", Thumb1),
         _target("cortex-m3", "Arm Cortex-M3", Thumb2),
         _target("cortex-m4", "Arm Cortex-M4, with its DSP instructions", ThumbDsp),
-        _target("cortex-m7", "Arm Cortex-M7, with its DSP instructions", ThumbDsp),
+        replace(_target("cortex-m7", "Arm Cortex-M7, with its DSP instructions", ThumbDsp), hierarchy=with_tcm(1)),
         _target("cortex-m33", "Arm Cortex-M33, with the DSP extension", ThumbDsp),
-        CORTEX_M55,
+        replace(CORTEX_M55, hierarchy=with_tcm(4)),
     ]

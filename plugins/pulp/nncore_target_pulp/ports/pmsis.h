@@ -3,7 +3,7 @@
  * Call the model from a cluster task. L3 that is not mapped into memory needs NNCORE_IN_L3(address), and a blocking
  * nncore_l3_copy(to, from, length) of your own, which may bounce through L2.
  */
-#include "pmsis.h"
+#include <pmsis.h>
 
 #ifndef NNCORE_IN_L1
 #define NNCORE_IN_L1(address) ((uintptr_t)(address) >> 22 == 0x10000000 >> 22)
