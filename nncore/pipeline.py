@@ -150,13 +150,11 @@ def deploy_each(model: Model, targets: dict[Path, Target], options: Options) -> 
     reports, contents = [], {}
     for folder, target in targets.items():
         try:
-            program = compile_job(job, target, options)
-            report, verdict = _measure(job, program, options)
-            _check_outcome(report, options)
+            program, report, verdict, chosen = _fastest_that_fits(job, target, options)
         except Failure as failure:
             raise failure.within(target.name) from None
         reports.append(report)
-        contents[folder] = _files(job, program, report, verdict, options)
+        contents[folder] = _files(job, program, report, verdict, chosen)
     output.write_folders(contents)
     return reports
 
@@ -169,20 +167,29 @@ def _check_tools(target: Target, options: Options) -> None:
         raise ToolError(f"cannot verify: {error}; or skip verification with --no-verify") from None
 
 
-def _check_outcome(report: Report, options: Options) -> None:
-    if report.fault:
-        raise Failure(report.fault)
-    if options.flash is None:
-        return
-    if report.flash_bytes is None:
-        raise ToolError(f"cannot check --flash: the compiler for {report.target} does not write ELF files")
-    if report.flash_bytes > options.flash:
-        weights_fit = report.weight_bytes < options.flash and options.optimize != "flash"
-        advice = "try --optimize flash" if weights_fit else "quantise the model, or make it smaller"
-        raise Failure(
-            f"the model needs {report.flash_bytes:,} bytes of flash, {report.weight_bytes:,} of them for weights, "
-            f"but --flash allows {options.flash:,}; {advice}"
-        )
+def _fastest_that_fits(job: Job, target: Target, options: Options) -> tuple[Program, Report, Verdict | None, Options]:
+    """If the code passes the flash budget, it is made again for size."""
+    reports = []
+    for goal in dict.fromkeys([options.optimize, "flash"]):
+        chosen = replace(options, optimize=goal)
+        program = compile_job(job, target, chosen)
+        report, verdict = _measure(job, program, chosen)
+        if report.fault:
+            raise Failure(report.fault)
+        if options.flash is not None and report.flash_bytes is None:
+            raise ToolError(f"cannot check --flash: the compiler for {report.target} does not write ELF files")
+        if options.flash is None or (report.flash_bytes or 0) <= options.flash:
+            report.notes += [f"optimised for flash, and so built with {optimisation_level(chosen)}, to fit"] * len(
+                reports
+            )
+            return program, report, verdict, chosen
+        reports.append(report)
+    least = min(reports, key=lambda report: report.flash_bytes or 0)
+    largest = max(least.layers, key=lambda layer: layer.weight_bytes, default=None)
+    raise Failure(
+        f"the model does not fit {options.flash} bytes of flash; the least is {least.flash_bytes} bytes, "
+        f"{least.weight_bytes} of them for weights" + (f", most in node {largest.name!r}" if largest else "")
+    )
 
 
 def _files(job: Job, program: Program, report: Report, verdict: Verdict | None, options: Options) -> dict[str, bytes]:

@@ -1,7 +1,7 @@
 """exp, log, tanh and the like, spelled in plain arithmetic: they need no libm, and they vectorise.
 
-Each is within 8 units in the last place (`erf` on float64, 16). `pow` loses `|y log x|` units more. The sine and cosine of a
-float64 beyond a million are within 1e-12.
+Each is within 8 units in the last place (`erf` on float64, 16). `pow` loses `|y log x|` units more. The sine and
+cosine of a float64 beyond a million are within 1e-12.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from nncore.ir.types import F32
 from nncore.target import Slot
 from nncore.target.program import STATUS, Region
 
-_TEMPLATE = """/* {name}: a network for {target}, written by nncore. Build the .c files of this folder, with -I on it. */
+_TEMPLATE = """/* {name}: a network for {target}, written by nncore. Build the .c files here, with -I on this folder. */
 #ifndef {NAME}_H
 #define {NAME}_H
 

@@ -65,7 +65,8 @@ class Nest:
             name, size = self.names[loop], self.sizes[loop]
             head = f"{name} = 0; {name} < {size}"
             if loop is self._shared:
-                wide = "ll" * (size >= 2**20)
-                head = f"{name} = (int32_t)({size}{wide} * part / parts), end = (int32_t)({size}{wide} * (part + 1) / parts); {name} < end"
+                total = f"{size}{'ll' * (size >= 2**20)}"
+                start, end = (f"(int32_t)({total} * {part} / parts)" for part in ("part", "(part + 1)"))
+                head = f"{name} = {start}, end = {end}; {name} < end"
             body = [block(f"for (int32_t {head}; {name}++)", body)]
         return body

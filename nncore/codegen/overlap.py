@@ -22,7 +22,7 @@ def first_reads(layer: Layer, slot: int = 0) -> Array:
     }
     lowest = np.zeros(shape[:-1], np.int64)
     for index, size in zip(access.reads[slot].index, operand.fixed, strict=True):
-        element = 0
+        element: int | Array = 0
         if index is not WHOLE:
             element = int(index.offset)
             for each, step in index.terms:

@@ -87,9 +87,9 @@ class _Plain:
                 initial = neutral(op.how, operands[0].dtype if isinstance(op, Pool) else dtype)
                 return self._reduction(op.how, operands[0].cast(dtype), initial, elements)
             case Gather():
-                x, indices = self.layer.node.input_types
-                lines = checked_index(self.printer, elements[1], indices, x.fixed[op.axis])
-                return lines, f"in0[{self.nest.text(self.places[0])} + at * {row_major_strides(x.fixed)[op.axis]}]"
+                data, indices = self.layer.node.input_types
+                lines = checked_index(self.printer, elements[1], indices, data.fixed[op.axis])
+                return lines, f"in0[{self.nest.text(self.places[0])} + at * {row_major_strides(data.fixed)[op.axis]}]"
             case Iota():
                 return self.printer.statements(argument(0, I32).cast(dtype), [f"({self.nest.text(self.out)})"])
         return self.printer.statements(op.expression, elements)

@@ -7,6 +7,10 @@ void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_
 #endif
 #endif
 
+#if defined(__SIZEOF_INT__) && __SIZEOF_INT__ < 4
+#error "This model needs a compiler whose int has at least 32 bits"
+#endif
+
 /* Floats round as written here, whatever the compiler's flags. */
 #if defined(__clang__)
 #pragma clang fp contract(off)

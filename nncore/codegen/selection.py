@@ -88,6 +88,7 @@ def choose(layers: Sequence[Layer], context: Context) -> Choice:
                 code = kernel.generate(layer, context)
                 if not isinstance(code, Declined):
                     return Choice(layer, kernel.name, code, tuple(declined))
-            declined.append((kernel.name, code.reason))
+                reason = code.reason
+            declined.append((kernel.name, reason))
     reasons = "".join(f"; {name}: {reason}" for name, reason in declined)
     raise Unsupported(f"{context.target.name} has no kernel for {node.op}{reasons}")

@@ -161,7 +161,7 @@ class _Region:
         if value in self.twins or axis is None:
             return cut(self.b, self.twins[value], box)
         start, stop = box[axis]
-        chunks, parts = self.chunks[value], []
+        chunks, parts = self.chunks[value], list[Value]()
         for first, end, chunk in chunks[max(bisect.bisect_right(chunks, start, key=lambda chunk: chunk[0]) - 1, 0) :]:
             if first < stop or not parts:
                 span = max(start, first) - first, min(stop, end) - first

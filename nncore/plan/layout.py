@@ -73,15 +73,18 @@ class Layout:
         group = self.storage.groups[item]
         return self.numbers[group], group.offsets[item]
 
-    def place(self, pieces: Sequence[Piece], alignment: int) -> list[int]:
-        """The offset of each group. `pieces` are these pieces, perhaps with some emptied and others added."""
+    def place(self, pieces: Sequence[Piece], alignment: int, enough: int | None = None) -> list[int]:
+        """The offset of each group. `pieces` are these pieces, perhaps with some emptied and others added.
+
+        The search ends early if all fits into `enough` bytes.
+        """
         bound = int(demand(pieces, self.leads).max())
         if bound > LARGEST_ARENA:
             raise Unsupported(f"the model needs an arena of {bound} bytes, and the limit is 2 GiB; bind smaller sizes")
         if self.target.planner:
             places = _ask(self.target.planner, pieces, alignment)
         else:
-            places = place_pieces(pieces, self.leads, alignment, bound, self.target.frugal).tolist()
+            places = place_pieces(pieces, self.leads, alignment, max(bound, enough or 0), self.target.frugal).tolist()
         check_placement(pieces, self.leads, places, alignment)
         return places
 

@@ -41,11 +41,10 @@ class Timeline:
         for group in dict.fromkeys(storage.groups.values()):
             if group.variable:
                 self.lives[group.variable] = [0, self.now + 1]
-        writes = [moment for moment in self.moments if isinstance(moment.choice.layer.op, WriteState)]
-        direct = [
-            each for each in writes if self._feed_back(*each.choice.layer.inputs, each.choice.layer.op.variable, 0)
-        ]
-        self.moments = [moment for moment in self.moments if not any(moment is each for each in direct)]
+        self.moments = [moment for moment in self.moments if not self._writes_in_place(moment.choice.layer.node)]
+
+    def _writes_in_place(self, node: Node) -> bool:
+        return isinstance(node.op, WriteState) and self._feed_back(node.inputs[0], node.op.variable, 0)
 
     def _walk(self, graph: Graph) -> list[Moment]:
         """Starts from the time at which the graph's inputs were written, and ends on a time of its own."""

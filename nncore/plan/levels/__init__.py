@@ -12,7 +12,7 @@ from nncore.ir.dims import round_up
 from nncore.ops import constant_of
 from nncore.plan.layout import Layout
 from nncore.plan.levels.halving import halve_reduction
-from nncore.plan.levels.homes import Homes, every_moment, is_control
+from nncore.plan.levels.homes import Homes, Need, every_moment, is_control
 from nncore.plan.levels.pipeline import CannotCut, Generate, Site, TiledLayer
 from nncore.plan.levels.tiler import choose_tiles
 from nncore.plan.timeline import Moment
@@ -20,7 +20,7 @@ from nncore.target import Choice, Hierarchy, Memory, Schedule, Step, Target, Til
 from nncore.target.hierarchy import Stream
 from nncore.target.tiling import LevelUse, Place, Tiling
 
-_ATTEMPTS = 6
+_ATTEMPTS = 8
 _MOST_HALVINGS = 8
 _REUSE_WORTH_STAGING = 4
 
@@ -74,10 +74,10 @@ class _Planner:
 
     def run(self) -> dict[Node, int]:
         """The layers that do not fit even an empty first level, each with the bytes that it needs."""
-        own_bytes = {time: _constant_bytes(each) + self._scratch(each) for time, each in self.choices.items()}
+        needs = {time: Need(_constant_bytes(each), self._scratch(each)) for time, each in self.choices.items()}
         crowded: set[int] = set()
         while True:
-            self.homes = Homes(self.layout, self.hierarchy, own_bytes, crowded)
+            self.homes = Homes(self.layout, self.hierarchy, needs, crowded)
             self.peaks, self.constant_bytes = dict(self.homes.peaks), dict.fromkeys(self.homes.peaks, 0)
             self.tilings = {time: self._tile(time) for time in self.choices}
             misfits = {

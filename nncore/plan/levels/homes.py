@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nncore.errors import Failure
-from nncore.ir import Value
+from nncore.ir import Array, Value
 from nncore.ir.dims import round_up
 from nncore.ops import Branch, Repeat, WriteState
 from nncore.plan.layout import Layout
@@ -16,7 +17,8 @@ from nncore.plan.timeline import Moment
 from nncore.target import Hierarchy, Memory
 
 _WORKING_SHARE = 3
-"""A layer that must stream keeps one part in this many of the first level for its tiles."""
+"""A layer that must stream keeps one part in this many of the first level for its tiles, beside its scratch."""
+_SPARE_SHARES = (0.98, 0.85, 0.7)
 POINTER_BYTES = 8
 
 
@@ -31,19 +33,25 @@ def is_control(moment: Moment) -> bool:
     return isinstance(moment.choice.layer.op, Repeat | Branch | WriteState)
 
 
+class Need(NamedTuple):
+    """The bytes that a whole layer takes of the first level, besides its tensors."""
+
+    constants: int
+    scratch: int
+
+
 class Homes:
     """`memory` and `places` are by group number, and `peaks` by memory."""
 
-    def __init__(self, layout: Layout, hierarchy: Hierarchy, own_bytes: Mapping[int, int], crowded: set[int]) -> None:
-        """`own_bytes` has each call's constants and scratch, by time. Nothing stays in the first level at a time that
-        is `crowded`."""
+    def __init__(self, layout: Layout, hierarchy: Hierarchy, needs: Mapping[int, Need], crowded: set[int]) -> None:
+        """`needs` are by time. Nothing stays in the first level at a time that is `crowded`."""
         self.layout, self.hierarchy = layout, hierarchy
         self.near, self.main = hierarchy.memories[:2]
         self.memory = [self.main] * len(layout.numbers)
         self.places = [0] * len(layout.numbers)
         self.peaks = {each.name: 0 for each in hierarchy.memories}
         self._movable = set(range(len(layout.numbers))) - self._pinned()
-        self._keep_near(own_bytes, crowded)
+        self._keep_near(needs, crowded)
         outer = [each for each in hierarchy.memories[1:] if each.writable]
         for memory, beyond in zip(outer, [*outer[1:], None], strict=True):
             self._fill(memory, beyond)
@@ -82,51 +90,57 @@ class Homes:
         stateful = {number for group, number in layout.numbers.items() if group.variable}
         return stateful | {layout.locate(x)[0] for x in values if x in layout.storage.groups}
 
-    def _keep_near(self, own_bytes: Mapping[int, int], crowded: set[int]) -> None:
+    def _keep_near(self, needs: Mapping[int, Need], crowded: set[int]) -> None:
         """Greedily, those that save most traffic for the room and the time that they take."""
-        layout, capacity = self.layout, self.near.size or 0
-        count = layout.timeline.now + 1
-        resident, outside = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        layout, capacity, spans = self.layout, self.near.size or 0, self._spans()
+        resident, outside, enough = np.zeros((3, layout.timeline.now + 1), np.int64)
         uses: dict[int, list[tuple[int, int]]] = {}
-        for time, choice in layout.timeline.calls.items():
-            outside[time] = own_bytes.get(time, 0)
-            for x in (*choice.layer.inputs, *choice.layer.outputs):
-                if x in layout.storage.groups and time in own_bytes:
-                    uses.setdefault(layout.locate(x)[0], []).append((time, x.type.nbytes))
-                    outside[time] += round_up(x.type.nbytes, self.alignment(self.near))
+        for time, need in needs.items():
+            outside[time], enough[time] = sum(need), min(need.scratch, capacity // 2) + capacity // _WORKING_SHARE
+            layer = layout.timeline.calls[time].layer
+            for x in (x for x in (*layer.inputs, *layer.outputs) if x in layout.storage.groups):
+                uses.setdefault(layout.locate(x)[0], []).append((time, x.type.nbytes))
+                outside[time] += round_up(x.type.nbytes, self.alignment(self.near))
         resident[list(crowded)] = capacity
-        spans = self._spans()
 
-        def worth(number: int) -> float:
+        def keep(number: int, sign: int) -> None:
             size, first, end = spans[number]
-            return sum(nbytes for _, nbytes in uses[number]) / (end - first) + size * 1e-9
-
-        kept: list[int] = []
-        for number in sorted((n for n in sorted(self._movable) if n in uses and n in spans), key=worth, reverse=True):
-            size, first, end = spans[number]
-            rest = outside[first:end].copy()
+            resident[first:end] += sign * size
             for time, nbytes in uses[number]:
-                rest[time - first] -= nbytes
-            if (resident[first:end] + size + np.minimum(rest, capacity // _WORKING_SHARE) <= capacity).all():
-                resident[first:end] += size
-                outside[first:end] = rest
-                kept.append(number)
+                outside[time] -= sign * nbytes
+            self.memory[number] = self.near if sign > 0 else self.main
+
+        def worth(number: int) -> tuple[float, int]:
+            size, first, end = spans[number]
+            return sum(nbytes for _, nbytes in uses[number]) / (end - first), size
+
+        kept = sorted((n for n in sorted(self._movable) if n in uses and n in spans), key=worth, reverse=True)
+        for number in kept:
+            keep(number, 1)
+            during = slice(*spans[number][1:])
+            if (resident[during] + np.minimum(outside[during], enough[during]) > capacity).any():
+                keep(number, -1)
         while True:
-            chosen = set(kept)
-            self.memory = [self.near if number in chosen else self.main for number in range(len(self.memory))]
-            self._near_pieces = [each for each in self.pieces_in(self.near) if each.size]
-            room = np.minimum(outside, capacity // _WORKING_SHARE).tolist()
-            reserved = [Piece(len(self.memory) + n, 0, room[time], time, time + 1) for n, time in enumerate(own_bytes)]
-            pieces = [*self.pieces_in(self.near), *reserved]
-            places = layout.place(pieces, self.alignment(self.near))
-            over = [each for each in pieces if each.size and places[each.group] + each.offset + each.size > capacity]
-            in_the_way = [n for n in kept if any(spans[n][1] < each.end and each.first < spans[n][2] for each in over)]
-            if not in_the_way:
+            places, over = self._place_near(np.minimum(outside, enough))
+            clashes = (n for n in reversed(kept) if any(spans[n][1] < x.end and x.first < spans[n][2] for x in over))
+            if (least_worth := next((n for n in clashes if self.memory[n] is self.near), None)) is None:
                 break
-            kept.remove(in_the_way[-1])
-            for time, nbytes in uses[in_the_way[-1]]:
-                outside[time] += nbytes
+            keep(least_worth, -1)
+        for share in _SPARE_SHARES:  # larger gaps allow larger tiles
+            spare = np.maximum((capacity - resident) * share, enough).astype(np.int64)
+            wider, over = self._place_near(np.minimum(outside, spare))
+            if not over:
+                places = wider
+                break
+        self._near_pieces = [each for each in self.pieces_in(self.near) if each.size]
         self._settle(self.near, places, 0)
+
+    def _place_near(self, gaps: Array) -> tuple[list[int], list[Piece]]:
+        """Places what stays in the first level, with a gap at each time. Also gives the pieces that stick out."""
+        reserved = [Piece(len(self.memory) + time, 0, gap, time, time + 1) for time, gap in enumerate(gaps.tolist())]
+        pieces = [*self.pieces_in(self.near), *reserved]
+        places = self.layout.place(pieces, self.alignment(self.near), self.near.size)
+        return places, [x for x in pieces if x.size and places[x.group] + x.offset + x.size > (self.near.size or 0)]
 
     def _spans(self) -> dict[int, tuple[int, int, int]]:
         spans: dict[int, tuple[int, int, int]] = {}

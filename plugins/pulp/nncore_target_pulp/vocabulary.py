@@ -57,9 +57,10 @@ def dot(signed: bool, width: int = 8) -> api.Helper:
         f"typedef {'signed' if sign else 'unsigned'} {member} {each} __attribute__((vector_size(4))); "
         for each, sign in (("first", signed), ("second", True))
     )
+    instruction = f"cv.{_mnemonic(signed)}.{'bh'[width // 16]}"
     text = _either(
         f"int32_t {name}(int32_t total, uint32_t x, uint32_t w)",
-        f'__asm__("cv.{_mnemonic(signed)}.{"bh"[width // 16]} %0, %1, %2" : "+r"(total) : "r"(x), "r"(w));\n    return total;',
+        f'__asm__("{instruction} %0, %1, %2" : "+r"(total) : "r"(x), "r"(w));\n    return total;',
         f"return (int32_t)((uint32_t)total + {products});",
         f"{vectors}\n    return __builtin_pulp_{_mnemonic(signed)}{count}((first)x, (second)w, total);",
     )

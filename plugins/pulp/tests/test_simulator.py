@@ -79,8 +79,10 @@ def random_instruction(rng):
         f"{pick('lb lbu lh lhu lw')} a0, {place + rng.choice([0, 0, 1, 2])}(s0)",
         f"{pick('sb sh sw')} a1, 2044(s0); lw a0, 2044(s0)",
         f"addi sp, sp, -{place * 4 + 144}; sw a1, {place}(sp); fsw fa1, {place + 4}(sp); addi a3, sp, {place + 4}; "
-        f"lw a0, {place}(sp); flw fa0, {place + 4}(sp); fsw fa0, 4(a3); lw a4, 4(a3); xor a0, a0, a4; addi sp, sp, {place * 4 + 144}",
-        f"{pick('beq bne blt bge bltu bgeu')} {a}, {rng.choice([b, 'zero'])}, 1f; li a0, {small}; .rept {place % 13}; nop; .endr; 1:",
+        f"lw a0, {place}(sp); flw fa0, {place + 4}(sp); fsw fa0, 4(a3); "
+        f"lw a4, 4(a3); xor a0, a0, a4; addi sp, sp, {place * 4 + 144}",
+        f"{pick('beq bne blt bge bltu bgeu')} {a}, {rng.choice([b, 'zero'])}, 1f; "
+        f"li a0, {small}; .rept {place % 13}; nop; .endr; 1:",
         f"jal 1f; j 2f; .rept {place}; nop; .endr; 1: mv a0, ra; ret; 2:",
         f"{pick('fadd fsub fmul fdiv fsgnj fsgnjn fsgnjx fmin fmax')}.s fa0, fa1, fa2; fmv.x.w a0, fa0",
         f"{pick('fmadd fmsub fnmadd fnmsub')}.s fa0, fa0, fa1, fa2; fmv.x.w a0, fa0",
