@@ -67,10 +67,10 @@ def match_requantization(
 
     if not is_integer(expression.dtype):
         return None
-    part, zero, low, high = _peel(expression.operands[0] if expression.name == "cast" else expression)
+    part, zero, low, high = peel_clamps(expression.operands[0] if expression.name == "cast" else expression)
     fields: dict[str, Any]
     if part.name == "cast" and part.operands[0].name == "round_even":
-        part, inner_zero, least, most = _peel(part.operands[0].operands[0])
+        part, inner_zero, least, most = peel_clamps(part.operands[0].operands[0])
         if inner_zero or part.name != "mul" or part.dtype != F32 or part.operands[0].name != "cast":
             return None
         low, high = np.clip([np.rint(least) + zero, np.rint(most) + zero], low, high)
@@ -92,7 +92,7 @@ def match_requantization(
     return Requantization(bias.astype(total.dtype), int(zero), int(low), int(high), expression.dtype, **fields)
 
 
-def _peel(part: Scalar) -> tuple[Scalar, Any, Any, Any]:
+def peel_clamps(part: Scalar) -> tuple[Scalar, Any, Any, Any]:
     """Strips literal clamps and offsets: the whole equals `clamp(rest + zero, low, high)`."""
     zero, low, high = 0, -np.inf, np.inf
     while True:

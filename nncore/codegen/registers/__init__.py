@@ -5,10 +5,16 @@ from __future__ import annotations
 import importlib
 
 from nncore.codegen.registers.assembler import Machine
-from nncore.ops import Conv, Map, MatMul, Op
+from nncore.ops import Conv, Map, MatMul, Op, Pool
 from nncore.target import Code, Context, Declined, Kernel, Layer
 
-_GENERATORS: dict[str, tuple[type[Op], ...]] = {"depthwise": (Conv,), "dense": (Conv, MatMul), "maps": (Map,)}
+_GENERATORS: dict[str, tuple[type[Op], ...]] = {
+    "depthwise": (Conv,),
+    "dense": (Conv, MatMul),
+    "max_pool": (Pool,),
+    "weighted_sum": (Map,),
+    "maps": (Map,),
+}
 
 
 def register_kernels(machine: Machine) -> tuple[Kernel, ...]:
@@ -18,6 +24,6 @@ def register_kernels(machine: Machine) -> tuple[Kernel, ...]:
         def generate(layer: Layer, context: Context) -> Code | Declined:
             return importlib.import_module(f"{__name__}.{name}").generate(machine, layer, context)
 
-        return Kernel(name, _GENERATORS[name], generate)
+        return Kernel(name.replace("_", " "), _GENERATORS[name], generate)
 
     return tuple(map(kernel, _GENERATORS))

@@ -73,11 +73,11 @@ class Assembler:
     registers: ClassVar[tuple[Register, ...]]
     """All that any word may use, those that need no saving first."""
     parking: ClassVar[tuple[Register, ...]] = ()
-    """Further registers that can only be moved, added to and subtracted from. They hold sums."""
+    """Further registers that can only be moved, compared and added to. They hold sums."""
     frame: ClassVar[Register] = "sp"
     has_high_multiply: ClassVar[bool] = False
     has_halves: ClassVar[bool] = False
-    """It has `dot`, `multiply_halves`, `widen_bytes` and `pack_halves`, and loads words from any address."""
+    """It has `dot`, `multiply_halves`, `widen_bytes`, `pack_halves` and `greater_bytes`. Words need no alignment."""
     has_multiply_add: ClassVar[bool] = False
     """`multiply` needs no spare register for an addend."""
     cheap_signed_loads: ClassVar[bool] = True
@@ -158,9 +158,25 @@ class Assembler:
         """`(left * right >> 32) + addend`, signed."""
         raise NotImplementedError
 
-    def saturation(self, low: int, high: int) -> AbstractContextManager[Saturate]:
-        """Comes with `high_multiply`. It may keep the bounds in registers meanwhile."""
-        raise NotImplementedError
+    @contextmanager
+    def saturation(self, low: int, high: int) -> Iterator[Saturate]:
+        """It may keep the bounds in registers meanwhile."""
+
+        def saturate(result: str, value: str, shift: int) -> None:
+            if shift or result != value:
+                self.compute("sar", result, value, shift)
+            for left, right, bound in (result, least, least), (most, result, most):
+                within = self.new_label()
+                self.branch("at_least", left, right, within)
+                with self.sometimes(0.25):
+                    self.move(result, bound)
+                self.place(within)
+
+        least, most = self.take(2, (*self.parking, *self.registers))
+        self.move(least, low)
+        self.move(most, high)
+        yield saturate
+        self.release(least, most)
 
     def dot(self, result: Register, left: Register, right: Register, addend: Register | None) -> None:
         """The sum of the products of the low and of the high signed halves, plus `addend`."""
@@ -177,6 +193,10 @@ class Assembler:
         raise NotImplementedError
 
     def pack_halves(self, result: Register, low: Register, high: Register) -> None:
+        raise NotImplementedError
+
+    def greater_bytes(self, result: Register, other: Register, spare: Register, signed: bool) -> None:
+        """Each byte of `result` becomes the greater of itself and that of `other`."""
         raise NotImplementedError
 
     # What generators, and those spellings, build on.

@@ -9,7 +9,7 @@ from nncore.codegen.registers.assembler import Function, OutOfRegisters
 from nncore.target import Goal
 
 Candidate = TypeVar("Candidate")
-BYTE_PRICE: dict[Goal, float] = {"speed": 16, "ram": 16, "flash": 250}
+BYTE_PRICE: dict[Goal, float] = {"speed": 10, "ram": 10, "flash": 250}
 """How many cycles of a run one byte of flash is worth."""
 HELD = range(6)
 """Holding one more variable in a register may starve the inner loop, so each count is tried."""

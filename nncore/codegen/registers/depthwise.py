@@ -29,7 +29,7 @@ from nncore.ir.types import I8, I16, I32, I64, U8
 from nncore.target import Code, Context, Declined, Goal, Layer
 
 _MOST_TAPS = 256
-_MANY_ROWS = 16
+_LEAST_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Sweep:
 
 
 def generate(machine: Machine, layer: Layer, context: Context) -> Code | Declined:
-    product = describe(layer, context)
+    product = describe(layer, context, most_bits=16)
     if isinstance(product, Declined):
         return product
     if product.weights.shape[-1] > 1 or (product.groups == 1 and product.outputs > 1):
@@ -98,6 +98,8 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     if product.matrix.shape[1] > _MOST_TAPS:
         return Declined(f"the window has more than {_MOST_TAPS} taps")
     gain = min(MOST_GAIN, headroom(product.weights, product.weights) - 16)
+    if gain < 0:
+        return Declined("the weights, less their zero point, do not fit 16 bits")
     finish = finish_for(layer, product, machine, gain)
     if isinstance(finish, Declined):
         return finish
@@ -124,12 +126,13 @@ def _choose_sweep(machine: Machine, product: Product, form: Form, goal: Goal) ->
     types = [I8] * fits_a_byte + [I16] + [I32] * (not machine.cheap_signed_loads)
     layouts = [replace(plain, w_type=dtype, taps_held=taps) for dtype in types for taps in held]
     if machine.has_halves:
-        layouts = [each for each in layouts if each.w_type == I8 and goal == "flash"]
+        layouts = [each for each in layouts if each.w_type == I8]
         pairs = (False, True) if columns.dilation == 1 and columns.taps > 1 else (False,)
         layouts += [replace(plain, taps_held=taps, halves=True, pairs=pair) for taps in held for pair in pairs]
-    # The layout is chosen for many rows, so that all the bands of a split layer share their weights.
-    typical = [replace(each, strip=strip, row_bytes=None) for each in layouts for strip in (1, 4)]
-    layout = replace(cheapest(typical, lambda sweep: cost(sweep, _MANY_ROWS)), row_bytes=row_bytes)
+    # The layout is chosen as for a square image, so that all the bands of a split layer share their weights.
+    square = max(columns.count, _LEAST_ROWS) if rows.taps > 1 else product.batch
+    typical = [replace(each, strip=strip, row_bytes=None) for each in layouts for strip in (1, 3, 5)]
+    layout = replace(cheapest(typical, lambda sweep: cost(sweep, square)), row_bytes=row_bytes)
     room = min(len(machine.registers) + len(machine.parking) - 5, 12)
     widths = sorted({-(-columns.count // -(-columns.count // strip)) for strip in range(1, room + 1)})
     real_cost = partial(cost, row_count=product.batch * rows.count)

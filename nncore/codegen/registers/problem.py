@@ -107,12 +107,12 @@ def headroom(least: Array, most: Array) -> int:
     return 31 - max(int(most.max()), ~int(least.min()), 0).bit_length()
 
 
-def describe(layer: Layer, context: Context) -> Product | Declined:
+def describe(layer: Layer, context: Context, most_bits: int = 8) -> Product | Declined:
     op, x, stored = layer.op, layer.inputs[0], layer.constant(1)
     if x.dtype not in (I8, U8, I16) or op.accumulator not in (I32, I64):
         return Declined(f"{x.dtype} summed in {op.accumulator} is not 8 or 16 bits summed in 32 or 64")
-    if stored is None or not is_integer(stored.dtype) or bits(stored.dtype) > 8:
-        return Declined("the weights are not constant integers of at most 8 bits")
+    if stored is None or not is_integer(stored.dtype) or bits(stored.dtype) > most_bits:
+        return Declined(f"the weights are not constant integers of at most {most_bits} bits")
     shape, weights = x.type.fixed, stored.astype(I32) - op.w_zero
     if isinstance(op, MatMul):
         if math.prod(stored.shape[:-2]) > 1:
@@ -121,10 +121,10 @@ def describe(layer: Layer, context: Context) -> Product | Declined:
         weights = weights.reshape(weights.shape[-2:]).T
     else:
         batch, axes, groups = shape[0], list(map(Axis.of, op.windows, shape[1:-1])), op.groups
-    planar = _planar(batch, axes)
-    if planar is None:
+    image = planar(batch, axes)
+    if image is None:
         return Declined("it has more than two axes of windows")
-    batch, rows, columns = planar
+    batch, rows, columns = image
     weights = weights.reshape(len(weights), rows.taps, columns.taps, -1)
     product = Product(batch, rows, columns, groups, weights, x.dtype, op.x_zero, limits(x.dtype), bits(stored.dtype))
     if product.is_padded and not product.x_range[0] <= op.x_zero <= product.x_range[1]:
@@ -136,7 +136,7 @@ def describe(layer: Layer, context: Context) -> Product | Declined:
     return product
 
 
-def _planar(batch: int, axes: list[Axis]) -> tuple[int, Axis, Axis] | None:
+def planar(batch: int, axes: list[Axis]) -> tuple[int, Axis, Axis] | None:
     """Drops the axes that have no window. A single window ends up on the columns."""
     axes = [axis for axis in axes if not (axis.is_plain and axis.length == 1)]
     while axes and axes[0].is_plain:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from nncore import api
+from nncore_target_cortex_m.floats import WITH_FPU
 from nncore_target_cortex_m.helium import CORTEX_M55
 from nncore_target_cortex_m.memories import with_tcm
 from nncore_target_cortex_m.thumb1 import Thumb1
@@ -21,11 +22,12 @@ _NEEDS: dict[type[api.Assembler], str] = {
 }
 
 
-def _target(name: str, description: str, machine: type[api.Assembler]) -> api.Target:
+def _target(name: str, description: str, machine: type[api.Assembler], isa: api.Isa = api.SCALAR) -> api.Target:
     toolchain = TOOLCHAINS[name]
     return api.Target(
         name,
         description,
+        isa=isa,
         kernels=api.register_kernels(machine),
         toolchain=toolchain,
         preamble=_PREAMBLE.format(test=_NEEDS[machine], name=name, flags=" ".join(toolchain.flags)),
@@ -37,8 +39,8 @@ def nncore_targets() -> list[api.Target]:
     return [
         _target("cortex-m0plus", "Arm Cortex-M0 and M0+", Thumb1),
         _target("cortex-m3", "Arm Cortex-M3", Thumb2),
-        _target("cortex-m4", "Arm Cortex-M4, with its DSP instructions", ThumbDsp),
+        _target("cortex-m4", "Arm Cortex-M4, with its DSP instructions", ThumbDsp, WITH_FPU),
         replace(_target("cortex-m7", "Arm Cortex-M7, with its DSP instructions", ThumbDsp), hierarchy=with_tcm(1)),
-        _target("cortex-m33", "Arm Cortex-M33, with the DSP extension", ThumbDsp),
+        _target("cortex-m33", "Arm Cortex-M33, with the DSP extension", ThumbDsp, WITH_FPU),
         replace(CORTEX_M55, hierarchy=with_tcm(4)),
     ]

@@ -164,3 +164,7 @@ class ThumbDsp(Thumb2):
 
     def pack_halves(self, result: str, low: str, high: str) -> None:
         self.emit(f"pkhbt {result}, {low}, {high}, lsl #16")
+
+    def greater_bytes(self, result: str, other: str, spare: str, signed: bool) -> None:
+        self.emit(f"{'s' if signed else 'u'}sub8 {spare}, {result}, {other}")
+        self.emit(f"sel {result}, {result}, {other}")

@@ -125,20 +125,3 @@ class Rv32(api.Assembler):
     def high_multiply(self, result: str, left: str, right: str, addend: str) -> None:
         self.emit(f"mulh {result}, {left}, {right}")
         self.compute("add", result, result, addend)
-
-    @contextmanager
-    def saturation(self, low: int, high: int) -> Iterator[api.Saturate]:
-        def saturate(result: str, value: str, shift: int) -> None:
-            if shift or result != value:
-                self.compute("sar", result, value, shift)
-            for left, right, bound in (result, least, least), (most, result, most):
-                within = self.new_label()
-                self.branch("at_least", left, right, within)
-                with self.sometimes(0.25):
-                    self.move(result, bound)
-                self.place(within)
-
-        with self.borrow(2) as (least, most):
-            self.move(least, low)
-            self.move(most, high)
-            yield saturate
