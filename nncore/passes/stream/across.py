@@ -10,6 +10,7 @@ from nncore.ir import Node, Type, Value
 from nncore.ir.access import Index, Loop
 from nncore.ir.streaming import length_at
 from nncore.ops import Builder, Call, Conv, Gather, Pick, Reshape, Scatter, View
+from nncore.passes.broadcasting import compact
 from nncore.passes.stream.flow import Clock, Flow, Needs, NeedsAxis, NeedsMultiple
 from nncore.passes.stream.patterns import find_pattern, pulse_of
 from nncore.passes.stream.walk import HANDLERS, Result, Walk
@@ -108,7 +109,7 @@ def viewed(walk: Walk, op: View, x: Flow) -> Flow:
     return x.but(chunk=chunk, axis=op.order.index(x.axis), key=x.key if chunk is x.chunk else None)
 
 
-def frame_by_frame(walk: Walk, b: Builder, body_inputs: Sequence[Value], operands: Sequence[Flow | Value]) -> Walk:
+def _frame_by_frame(walk: Walk, b: Builder, body_inputs: Sequence[Value], operands: Sequence[Flow | Value]) -> Walk:
     """A walk inside a body, where there is no state."""
     clock = Clock(Builder(), walk.clock.pulse, Needs(), has_edges=True)
     inner = Walk(clock, walk.probe, across)
@@ -134,9 +135,9 @@ def _call(walk: Walk, node: Node) -> Sequence[Result]:
 
     def body(b: Builder, *inputs: Value) -> list[Value]:
         operands = [flows[x].but(chunk=y) if x in flows else y for x, y in zip(node.inputs, inputs, strict=True)]
-        inner = frame_by_frame(walk, b, op.body.inputs, operands)
+        inner = _frame_by_frame(walk, b, op.body.inputs, operands)
         inner.run(op.body)
-        if inner.clock.effects or not all(y in inner.flows for y in op.body.outputs):
+        if inner.clock.effects or inner.collapsed or not all(y in inner.flows for y in op.body.outputs):
             raise _HasState
         results.extend(inner.flows[y] for y in op.body.outputs)
         return [y.chunk for y in results]
@@ -148,3 +149,45 @@ def _call(walk: Walk, node: Node) -> Sequence[Result]:
         walk.inline(node)
         return [None] * len(node.outputs)
     return [y.but(chunk=chunk, key=None) for y, chunk in zip(results, outputs, strict=True)]
+
+
+def loop_across(walk: Walk, node: Node) -> Sequence[Result]:
+    """A loop along some other axis, such as a recurrence over the bands of each frame."""
+    op, first = node.op, node.op.carried + node.op.scanned
+    streamed = [x for x in node.inputs if x in walk.flows]
+    flows = dict(zip(streamed, aligned(walk, [walk.flows[x] for x in streamed]), strict=True))
+    like = flows[streamed[0]]
+    size, operands = streamed[0].shape[like.axis], []
+    for slot, x in enumerate(node.inputs):
+        array = walk.known(x) if slot < op.carried and size in x.shape else None
+        if array is not None and compact(array).shape[axis := x.shape.index(size)] == 1:
+            shape = [like.frames * like.outer if each == axis else n for each, n in enumerate(array.shape)]
+            operands.append(like.but(chunk=walk.b.broadcast(walk.b.constant(compact(array)), shape), axis=axis, key=x))
+        else:
+            operands.append(flows.get(x) or walk.static(x))
+    chunks = [x.chunk if isinstance(x, Flow) else x for x in operands]
+    results: list[Flow | None] = []
+
+    def body(b: Builder, *inputs: Value) -> list[Value]:
+        inside = [
+            x.but(chunk=y, axis=x.axis - (op.carried <= slot < first)) if isinstance(x, Flow) else y
+            for slot, (x, y) in enumerate(zip(operands, [*inputs, *chunks[first:]], strict=True))
+        ]
+        inner = _frame_by_frame(walk, b, op.body.inputs, inside)
+        inner.run(op.body)
+        results.extend(inner.flows.get(y) for y in op.body.outputs)
+        places = [
+            [isinstance(x, Flow) and (x.axis, x.delay, x.outer) for x in side[: op.carried]]
+            for side in (inside, results)
+        ]
+        if inner.clock.effects or inner.collapsed or inner.at_end or places[0] != places[1]:
+            raise NeedsAxis("its loop needs more than one frame at a time")
+        return [x.chunk if x else inner.static(y) for x, y in zip(results, op.body.outputs, strict=True)]
+
+    trips = None if op.trips is None else walk.steady(op.trips, "the count of its trips")
+    outputs = walk.b.repeat(body, trips, chunks[: op.carried], chunks[op.carried : first], op.conditional)
+    walk.whole |= {old: new for old, new, x in zip(node.outputs, outputs, results, strict=True) if x is None}
+    return [
+        x and x.but(chunk=y, axis=x.axis + (y.index >= op.carried), key=None)
+        for x, y in zip(results, outputs, strict=True)
+    ]

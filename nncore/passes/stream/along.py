@@ -33,7 +33,7 @@ from nncore.ops import (
 from nncore.ops.reductions import neutral
 from nncore.passes.broadcasting import compact, inverse
 from nncore.passes.rewriter import copy_into
-from nncore.passes.stream.across import aligned, viewed
+from nncore.passes.stream.across import aligned, loop_across, viewed
 from nncore.passes.stream.flow import Flow, NeedsAxis, NeedsMultiple
 from nncore.passes.stream.patterns import rearranged
 from nncore.passes.stream.walk import HANDLERS, AtEnd, Result, Walk
@@ -237,6 +237,8 @@ def _repeat(walk: Walk, node: Node) -> Sequence[Result]:
     """What the loop carries from frame to frame, variables carry from run to run."""
     op, b, clock = node.op, walk.b, walk.clock
     scanned = node.inputs[op.carried : op.carried + op.scanned]
+    if all(walk.flows[x].axis for x in scanned if x in walk.flows):
+        return loop_across(walk, node)
     if op.conditional or not scanned or any(x not in walk.flows or walk.flows[x].axis for x in scanned):
         raise NeedsAxis("its loop does not take the sequence frame by frame")
     clock.require_edges("it carries state from the start of the sequence")

@@ -95,6 +95,7 @@ class Clock:
 
     def bounds(self, x: Flow, runs: Scalar, left: Scalar, head: int = 0) -> tuple[Scalar, Scalar]:
         """Where frame 0 lies in this run's chunk, up to `head` frames before it, and where the frames end."""
+        self.effects += 1
         self._last_run = max(self._last_run, int(ceil_div(x.delay + head, x.frames)))
         return x.delay - runs * x.frames, left * 0 + length_at(x.length + x.delay, left)
 
