@@ -1,4 +1,14 @@
-"""All that a plugin may import."""
+"""All that a plugin may import. docs/plugins.md is the guide, and each name is documented where it is defined.
+
+| To | Use |
+|---|---|
+| register | `hookimpl`, `Target`, `OperatorSet`, `Format` |
+| describe an instruction set | `Isa`, `Instruction`, `SCALAR`, `spell`; for assembly, `Assembler` and `SummingAssembler` |
+| write a kernel | `Kernel`, `Layer`, `Context`, `Code`, `Helper`, `Declined`, `ScalarPrinter` |
+| choose types, and rewrite | `TypeChecker`, `Signature`, `rule`, `Editor`, `Builder` and the ops |
+| plan memory | `place_buffers`, `Memory`, `Hierarchy`, `TileProblem`, `TilePlan` |
+| build and run | `Toolchain`, `Runner`, `Platform`, `Unicorn`, `Qemu`, `Board`, `Cost` |
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -22,9 +32,28 @@ from nncore.codegen.registers.problem import describe as describe_product
 from nncore.codegen.scalar_c import ScalarPrinter
 from nncore.codegen.summed import SummingAssembler, summing_kernels
 from nncore.codegen.vector.affine import fit as fit_plane
-from nncore.errors import Failure, ToolError, Unsupported
-from nncore.ir import DType, Graph, Node, Type, Value
-from nncore.ops import Builder, Call, Conv, Map, MatMul, Pool, Reduce, Rounding, Scalar, Window
+from nncore.errors import Failure, ModelError, ToolError, Unsupported
+from nncore.ir import Array, DType, Graph, Node, Type, Value
+from nncore.ops import (
+    Builder,
+    Call,
+    Concat,
+    Conv,
+    Cumulate,
+    Gather,
+    Map,
+    MatMul,
+    Pad,
+    Pool,
+    Reduce,
+    Reshape,
+    Rounding,
+    Scalar,
+    Scatter,
+    Sort,
+    View,
+    Window,
+)
 from nncore.runtime.host import runs_here
 from nncore.runtime.runners.qemu import Qemu
 from nncore.runtime.runners.unicorn import Block, Profile, Unicorn

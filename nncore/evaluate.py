@@ -12,9 +12,9 @@ from nncore.errors import RunError
 from nncore.golden import Golden
 from nncore.ir import Array
 from nncore.ir.streaming import Streaming
+from nncore.job import Job, compile_job, optimisation_level, prepare
 from nncore.model import Model
 from nncore.options import Options
-from nncore.pipeline import Job, compile_job, optimisation_level, prepare
 from nncore.progress import progress
 from nncore.runtime.harness import build_harness, runner_of
 from nncore.samples import output_names

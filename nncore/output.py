@@ -34,6 +34,9 @@ def _nearest_folder(path: Path) -> Path:
 
 
 def write_file(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot write {path}, which is not a plain file")
+    path = path.resolve() if path.is_symlink() else path
     with _writing(path), tempfile.TemporaryDirectory(prefix=".nncore-", dir=_nearest_folder(path.parent)) as stage:
         Path(stage, "new").write_bytes(content)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,112 +2,27 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nncore import hooks, output
-from nncore.compiler import CompileOptions, compile_graph
-from nncore.errors import Failure, ToolError
-from nncore.ir import Array, Graph
-from nncore.model import Model, fix, load_with
-from nncore.options import Options, PathLike, parse_size
+from nncore.errors import Failure, ToolError, UsageError
+from nncore.job import Job, compile_job, optimisation_level, prepare
+from nncore.model import Model
+from nncore.options import Options, PathLike
 from nncore.package import package_files
 from nncore.package.selftest import MOST_SAMPLES, Known
 from nncore.progress import progress
-from nncore.quantize import Quantized, quantize_graph
 from nncore.report.page import page
 from nncore.report.record import Report, describe
 from nncore.runtime.harness import build_harness, runner_of
 from nncore.runtime.image import link_with
 from nncore.runtime.tools import find_compiler
-from nncore.samples import Samples, read_answers, read_samples
-from nncore.session import Session
-from nncore.streaming.model import Streamed, read_sequences, section, stream_model, time_axes
-from nncore.streaming.pulses import first_pulses
 from nncore.target import Program, Target
 from nncore.verify.stream import stream_fault
 from nncore.verify.whole import Verdict, golden_results, verify
-
-
-@dataclass
-class Job:
-    """A model with nothing left open, ready for any target."""
-
-    title: str
-    graph: Graph
-    samples: Samples
-    """Empty unless the user gave some."""
-    answers: Sequence[Sequence[Array | None]] = ()
-    notes: list[str] = field(default_factory=list)
-    sections: dict[str, Any] = field(default_factory=dict)
-    """For the report."""
-    quantized: Quantized | None = None
-    float_samples: Sequence[Sequence[Array]] = ()
-    """The samples as the model took them before it was quantised."""
-    streamed: Streamed | None = None
-    """With `stream`: the whole sequences. `graph` and `samples` are then those of single runs."""
-
-
-def prepare(model: Model, options: Options) -> Job:
-    """Whatever changes the model itself, for every command and target alike, belongs here."""
-    graph = load_with(model, options)
-    if options.stream:
-        return _streamed_job(model, graph, options)
-    samples = Samples([]) if options.inputs is None else read_samples(options.inputs, graph)
-    if options.quantize:
-        return _quantized_job(model, fix(graph, samples.each)[0] if samples.each else graph, samples, options)
-    graph, notes = fix(graph, samples.each)
-    answers = () if options.expect is None else read_answers(options.expect, graph, samples)
-    return Job(_title(model), graph, samples, answers, [*graph.interface.notes, *notes])
-
-
-def _title(model: Model) -> str:
-    return Path(model).name if isinstance(model, str | os.PathLike) else "model"
-
-
-def _quantized_job(model: Model, graph: Graph, samples: Samples, options: Options) -> Job:
-    """Without samples of the user's own, the code is verified on some of the calibration data."""
-    quantized = quantize_graph(graph, options, Session)
-    floats, integer_ports = samples.each or list(map(list, quantized.probes)), options.io != "float"
-    samples = Samples(list(map(quantized.stored_inputs, floats)) if integer_ports else floats, samples.listed)
-    graph, sections = quantized.graph(integer_ports), {"quantization": quantized.facts}
-    return Job(
-        _title(model), graph, samples, (), [*graph.interface.notes, *quantized.notes], sections, quantized, floats
-    )
-
-
-def _streamed_job(model: Model, graph: Graph, options: Options) -> Job:
-    axes = time_axes(graph, options.stream)
-    job = Job(_title(model), graph, read_sequences(options.inputs, graph, axes))
-    if options.quantize:
-        job = _quantized_job(model, graph, job.samples, options)
-    streamed, notes = stream_model(job.graph, axes, options.pulse, job.samples)
-    if options.expect is not None:
-        streamed = replace(streamed, answers=read_answers(options.expect, streamed.unstreamed, job.samples))
-    first = first_pulses(streamed.facts, job.samples.each[0]) if job.samples.each else []
-    notes, sections = list(dict.fromkeys([*job.notes, *notes])), {**job.sections, "streaming": section(streamed)}
-    return replace(job, graph=streamed.graph, samples=Samples(first), notes=notes, sections=sections, streamed=streamed)
-
-
-def compile_job(job: Job, target: Target, options: Options) -> Program:
-    choices = CompileOptions(
-        options.name,
-        options.optimize,
-        options.ram,
-        binary_weights=options.binary_weights,
-        keep_inputs=options.keep_inputs,
-    )
-    sizes = {name: parse_size(str(size)) for name, size in options.memory.items()}
-    with progress(f"Compiling for {target.name}"):
-        return compile_graph(job.graph, target.configured(sizes, options.cores), choices)
-
-
-def optimisation_level(options: Options) -> str:
-    return "-Os" if options.optimize == "flash" else "-O2"
 
 
 def examine(job: Job, target: Target, options: Options) -> Report:
@@ -144,6 +59,8 @@ def deploy_each(model: Model, targets: dict[Path, Target], options: Options) -> 
     """Each folder gets the code for its target."""
     for folder, target in targets.items():
         output.check_folder(folder)
+        if options.package and target.levels and target.levels.regions:
+            raise UsageError(f"{target.name} has memories that its own SDK must place, so it cannot go with --package")
         if options.verify:
             _check_tools(target, options)
     job = prepare(model, options)
@@ -179,9 +96,8 @@ def _fastest_that_fits(job: Job, target: Target, options: Options) -> tuple[Prog
         if options.flash is not None and report.flash_bytes is None:
             raise ToolError(f"cannot check --flash: the compiler for {report.target} does not write ELF files")
         if options.flash is None or (report.flash_bytes or 0) <= options.flash:
-            report.notes += [f"optimised for flash, and so built with {optimisation_level(chosen)}, to fit"] * len(
-                reports
-            )
+            if reports:
+                report.notes.append(f"optimised for flash, and so built with {optimisation_level(chosen)}, to fit")
             return program, report, verdict, chosen
         reports.append(report)
     least = min(reports, key=lambda report: report.flash_bytes or 0)

@@ -2,6 +2,7 @@ import sys
 from importlib import metadata
 
 import pytest
+from support.small_models import command
 
 from nncore import api, hooks
 from nncore.errors import UsageError
@@ -57,6 +58,13 @@ def test_a_known_target_says_what_to_install(install, name):
     install()
     with pytest.raises(UsageError, match=r"'cortex-m4' is not installed.*nncore-target-cortex-m"):
         hooks.find_target(name)
+
+
+def test_the_command_line_warns_once_and_goes_on(install, capsys):
+    install("import no_such_library", GOOD)
+    listed, refused = command(capsys, "targets"), command(capsys, "deploy", "m.onnx", "--target", "absent")
+    assert listed.status == 0 and "acme" in listed.out
+    assert listed.err.count("no_such_library") == refused.err.count("no_such_library") == 1
 
 
 def test_boards_resolve_by_their_longest_match(install):

@@ -40,8 +40,10 @@ def main(words: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # names in a model may be in any script
     try:
         _run(list(sys.argv[1:] if words is None else words))
+        _warn_of_plugins()
         sys.stdout.flush()
     except Error as error:
+        _warn_of_plugins(told=str(error))
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except MemoryError:
@@ -57,6 +59,14 @@ def main(words: Sequence[str] | None = None) -> int:
         print(f"error: a fault in nncore or a plugin: {fault!r}; {DEBUG_VARIABLE}=1 shows where", file=sys.stderr)
         return OWN_FAULT
     return 0
+
+
+def _warn_of_plugins(told: str = "") -> None:
+    """Only if the command had to load them."""
+    hooks = sys.modules.get("nncore.hooks")
+    for fault in hooks.registry().faults if hooks and hooks.registry.cache_info().currsize else ():
+        if fault not in told:
+            print(f"warning: {fault}", file=sys.stderr)
 
 
 def _run(words: list[str]) -> None:

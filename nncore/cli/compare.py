@@ -24,7 +24,6 @@ def main(arguments: argparse.Namespace) -> None:
     from nncore.report.summary import print_layers
 
     target, chosen = hooks.find_target(arguments.target or "native"), options.options_of(arguments)
-    options.warn_of_plugins()
     job = pipeline.prepare(arguments.model, chosen)
     if job.quantized:
         job.sections["quantization"]["layers"] = job.quantized.layers(job.float_samples)

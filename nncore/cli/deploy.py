@@ -37,7 +37,6 @@ def main(arguments: argparse.Namespace) -> None:
     if not names:
         raise UsageError("give a --target; `nncore targets` lists them")
     targets, folder = list(dict.fromkeys(map(hooks.find_target, names))), arguments.output or Path("out")
-    options.warn_of_plugins()
     folders = {folder / target.name if len(targets) > 1 else folder: target for target in targets}
     reports = deploy_each(arguments.model, folders, options.options_of(arguments))
     if arguments.json:

@@ -24,7 +24,6 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.json and arguments.dot:
         raise UsageError("choose either --json or --dot")
     graph = load_with(arguments.model, options.options_of(arguments))
-    options.warn_of_plugins()
     if arguments.inputs:
         graph, _ = fix(graph, read_samples(arguments.inputs, graph).each)
     if arguments.dot:

@@ -30,7 +30,6 @@ def main(arguments: argparse.Namespace) -> None:
         raise UsageError("--stop-after takes a patch's number, or 0")
     target = arguments.target and hooks.find_target(arguments.target)
     graph = load_with(arguments.model, options.options_of(arguments))
-    options.warn_of_plugins()
     if target or arguments.inputs or graph.interface.unresolved:
         graph, _ = fix(graph, read_samples(arguments.inputs, graph).each if arguments.inputs else ())
     journal = passes.Journal(

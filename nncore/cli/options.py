@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -63,13 +62,6 @@ def add_json(parser: Parser) -> None:
 def options_of(arguments: argparse.Namespace) -> Options:
     given = {field.name: getattr(arguments, field.name, None) for field in dataclasses.fields(Options)}
     return Options(**{name: value for name, value in given.items() if value is not None})
-
-
-def warn_of_plugins() -> None:
-    from nncore import hooks
-
-    for fault in hooks.registry().faults:
-        print(f"warning: {fault}", file=sys.stderr)
 
 
 def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -34,7 +34,6 @@ def main(arguments: argparse.Namespace) -> None:
             raise UsageError(f"-o would overwrite {source}")
     threads = 1 if arguments.threads is None else arguments.threads
     job, results = evaluate(arguments.model, arguments.target or "native", options.options_of(arguments), threads)
-    options.warn_of_plugins()
     if destination:
         write_file(destination, as_npz(results))
         print(f"{destination}: {count(len(job.samples.each), 'sample')}")

@@ -33,7 +33,6 @@ def main(arguments: argparse.Namespace) -> None:
                 "boards": hooks.boards_of(name),
             }
         )
-    options.warn_of_plugins()
     if arguments.json:
         print(json.dumps(rows, indent=1))
         return

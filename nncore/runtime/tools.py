@@ -95,7 +95,7 @@ def find_compiler(toolchain: Toolchain, choice: str | None = None) -> Compiler:
 
 def _words(command: str) -> list[str]:
     try:
-        words = [command] if Path(command).is_file() else shlex.split(command, posix=os.name != "nt")
+        words = [command] if Path(command).is_file() else shlex.split(command.replace(os.sep, "/"))
     except (ValueError, OSError) as error:
         raise UsageError(f"cannot read the compiler command {command!r}: {error}") from None
     if not words or words[0].startswith("-"):

@@ -51,7 +51,7 @@ def verify(
     for index in traced:
         check_layers(program, execution.runs[index], verdict.layers, index)
     for index, run in enumerate(execution.runs):
-        verdict.fault = _output_fault(graph, program, samples[: index + 1], run, wanted[index], verdict)
+        verdict.fault = _output_fault(graph, program, index, wanted[index], verdict)
         if verdict.fault:
             if index not in traced:
                 run = harness.run(samples[: index + 1], [index]).runs[index]
@@ -94,14 +94,13 @@ def _replay(
     return golden.run(*history[-1], observe=None if seen is None else seen.__setitem__)
 
 
-def _output_fault(
-    graph: Graph, program: Program, history: Sequence[Sample], run: Run, wanted: Sequence[Array], verdict: Verdict
-) -> str | None:
+def _output_fault(graph: Graph, program: Program, index: int, wanted: Sequence[Array], verdict: Verdict) -> str | None:
     def disturbed(position: int) -> Iterator[Array]:
         for trial in range(len(SIGNS)):
             with contextlib.suppress(RunError):
-                yield _replay(Disturbed(graph, trial), program, history)[position]
+                yield _replay(Disturbed(graph, trial), program, verdict.samples[: index + 1])[position]
 
+    run = verdict.execution.runs[index]
     if run.status:
         return f"the code stops because {STATUS.get(run.status, run.status)}, but the golden model does not"
     for position, (slot, got, want) in enumerate(zip(program.outputs, run.outputs, wanted, strict=True)):

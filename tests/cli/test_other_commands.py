@@ -47,6 +47,12 @@ def test_run_never_overwrites_its_inputs(nn):
     assert list(np.load("x.npz")) == ["x"]
 
 
+def test_run_replaces_only_plain_files(nn):
+    np.savez("x.npz", x=floats(1, 4))
+    Path("y.npz").mkdir()
+    assert "not a plain file" in nn(*RUN, "--target", "golden").err
+
+
 def test_a_value_that_the_type_cannot_hold_is_refused(nn):
     save_model("m.onnx", "g (int8[2] x) => (int8[2] y) { y = Neg(x) }")
     np.savez("x.npz", x=[1, 200])
