@@ -83,6 +83,12 @@ class Source:
 
     def _understood(self, attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:
         """All but those that ONNX does not define for the operator, which have no meaning."""
+        if (
+            operator.takes_any_attribute
+            and self.meaning.schema
+            and attributes.keys() <= self.meaning.defined_attributes
+        ):
+            return attributes
         extra = attributes.keys() - operator.parameters
         meaningless = extra - self.meaning.defined_attributes if self.meaning.schema else set()
         if extra - meaningless and not operator.takes_any_attribute:

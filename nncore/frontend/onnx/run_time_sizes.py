@@ -32,17 +32,14 @@ def sampled_size(b: Builder, model: Model, count: Value, what: str) -> Dim:
 def sampled_capacity(b: Builder, model: Model, count: Value, what: str) -> int:
     """The most that `count` holds on the user's samples. Without any, raises what it depends on."""
     graph = model.builder.graph
-    given = by_input_name(model.options.bindings.samples, [str(value.name) for value in graph.inputs])
-    roots = b.knowledge.roots(count)
-    if not model.is_bound or any(root in graph.inputs and root.name not in given for root in roots):
+    names, bindings = [str(value.name) for value in graph.inputs], model.options.bindings
+    given = by_input_name(bindings.samples, names)
+    unsampled = [x for x, name in zip(graph.inputs, names, strict=True) if name not in given]
+    if not model.is_bound or set(unsampled) & set(b.knowledge.roots(count)):
         return int(b.array(count, what).item())
-    samples = [
-        [
-            np.asarray(given[str(x.name)][index] if x.name in given else np.zeros(x.type.fixed), x.dtype)
-            for x in graph.inputs
-        ]
-        for index in range(min(map(len, given.values()), default=1))
-    ]
+    usual = {x.name: np.zeros(x.type.fixed) for x in unsampled} | by_input_name(bindings.values, names)
+    rows = [usual | dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=False)] or [usual]
+    samples = [[np.asarray(row[x.name], x.dtype) for x in graph.inputs] for row in rows]
     if count.graph is graph:
         golden = Golden(_up_to(count, model))
         return max(0, *(int(golden.run(*sample)[0].item()) for sample in samples))

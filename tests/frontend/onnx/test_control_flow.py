@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support.onnx_models import assert_same, bound, golden, parse, runtime, single_node
 
+import nncore
 from nncore.errors import ModelError, RunError, Unsupported
 from nncore.frontend import load
 from nncore.golden import Golden
@@ -49,6 +50,7 @@ def test_samples_bound_a_loop_that_collects():
     assert run(np.float32(6))[1].tolist() == [-12, -24, -48]
     with pytest.raises(RunError, match="capacity, 4"):
         run(np.float32(1))
+    assert nncore.Session(load(model), "generic").run(np.float32(15))[1].tolist() == [-30, -60]
 
 
 def test_a_tensor_that_grows_in_a_loop():
