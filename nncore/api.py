@@ -3,7 +3,7 @@
 | To | Use |
 |---|---|
 | register | `hookimpl`, `Target`, `OperatorSet`, `Format` |
-| describe an instruction set | `Isa`, `Instruction`, `SCALAR`, `spell`; for assembly, `Assembler` and `SummingAssembler` |
+| describe an instruction set | `Isa`, `Instruction`, `SCALAR`, `spell`, `Assembler`, `SummingAssembler` |
 | write a kernel | `Kernel`, `Layer`, `Context`, `Code`, `Helper`, `Declined`, `ScalarPrinter` |
 | choose types, and rewrite | `TypeChecker`, `Signature`, `rule`, `Editor`, `Builder` and the ops |
 | plan memory | `place_buffers`, `Memory`, `Hierarchy`, `TileProblem`, `TilePlan` |

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from nncore import pipeline
 from nncore.evaluate import run_job
 from nncore.hooks import find_target
+from nncore.job import prepare
 from nncore.options import Options
 from nncore.passes import cost
 
@@ -29,7 +29,7 @@ def mismatch(case, rows):
 def test_case_matches_its_answers(corpus_case, request):
     facts, model = json.loads((corpus_case / "case.json").read_text()), next(corpus_case.glob("model.*"))
     options = Options(inputs=corpus_case / "inputs.npz", input_types=dict(enumerate(facts.get("input_types", []))))
-    job = pipeline.prepare(model, options)
+    job = prepare(model, options)
     assert not mismatch(corpus_case, run_job(job, None, options))
     macs = sum(map(cost.macs, job.graph))
     quick = macs <= QUICK_MACS and len(job.graph) <= QUICK_NODES and model.stat().st_size <= QUICK_BYTES

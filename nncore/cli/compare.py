@@ -19,15 +19,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from nncore import hooks, pipeline
+    from nncore import hooks
+    from nncore.job import prepare
+    from nncore.pipeline import examine
     from nncore.report.quantization import print_layer_errors
     from nncore.report.summary import print_layers
 
     target, chosen = hooks.find_target(arguments.target or "native"), options.options_of(arguments)
-    job = pipeline.prepare(arguments.model, chosen)
+    job = prepare(arguments.model, chosen)
     if job.quantized:
         job.sections["quantization"]["layers"] = job.quantized.layers(job.float_samples)
-    report = pipeline.examine(job, target, chosen)
+    report = examine(job, target, chosen)
     if arguments.json:
         print(report.to_json(), end="")
     else:

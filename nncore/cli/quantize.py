@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from nncore.job import prepare
     from nncore.output import write_file
-    from nncore.pipeline import prepare
     from nncore.report.quantization import describe_quantization
     from nncore.report.text import printable
 

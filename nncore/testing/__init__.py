@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from nncore import hooks, pipeline
+from nncore import hooks
 from nncore.errors import Failure
+from nncore.job import prepare
 from nncore.model import Model
 from nncore.options import Options
+from nncore.pipeline import examine
 from nncore.report.record import Report
 from nncore.target import Target
 from nncore.testing.instructions import check_instructions
@@ -23,7 +25,7 @@ __all__ = ["DTYPES", "KINDS", "Conformance", "check", "check_instructions", "pro
 def check(model: Model, target: str | Target, **options: Any) -> Report:
     """Compiles, runs and compares a model layer by layer, and writes nothing. The keywords are those of `deploy`."""
     chosen = Options(**options)
-    report = pipeline.examine(pipeline.prepare(model, chosen), hooks.find_target(target), chosen)
+    report = examine(prepare(model, chosen), hooks.find_target(target), chosen)
     if report.fault:
         raise Failure(report.fault)
     return report
