@@ -47,9 +47,11 @@ def _with_state(graph: Graph, chosen: Mapping[Any, Any]) -> Graph:
     outputs, inputs = output_names(graph), input_names(graph)
     pairs = {position_of(y, outputs, "output"): position_of(x, inputs, "input") for y, x in chosen.items()}
     names = symbols(dim for position in pairs.values() for dim in graph.inputs[position].shape)
-    if others := names - batch_names(graph):
-        raise OpenDimension(others)
-    return keep_state(rebind(graph, Bindings(dims=dict.fromkeys(names, 1))) if names else graph, pairs)
+    graph = rebind(graph, Bindings(dims=dict.fromkeys(names, 1))) if names else graph
+    notes = [
+        f"the state's axis {name!r} is open, and is taken as 1; --dim {name}=N changes that" for name in sorted(names)
+    ]
+    return keep_state(graph, pairs, notes)
 
 
 def _imported(model: Model, options: ModelOptions) -> Graph:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nncore.ir import Graph, Port
 from nncore.ops import Builder, ReadState, Variable, WriteState
 
 
-def keep_state(graph: Graph, pairs: Mapping[int, int]) -> Graph:
+def keep_state(graph: Graph, pairs: Mapping[int, int], notes: Sequence[str] = ()) -> Graph:
     """A copy without these outputs and inputs, by position: each output is its input on the next run.
 
     The inputs' shapes are fixed. They start at the real value 0.
@@ -51,6 +51,7 @@ def keep_state(graph: Graph, pairs: Mapping[int, int]) -> Graph:
             for position, port in enumerate(outputs)
             if position not in pairs
         ),
-        reload=known.reload and (lambda bindings: keep_state(known.reload(bindings), pairs)),  # type: ignore[misc]
+        notes=(*known.notes, *notes),
+        reload=known.reload and (lambda bindings: keep_state(known.reload(bindings), pairs, notes)),  # type: ignore[misc]
     )
     return twin

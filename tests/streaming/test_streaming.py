@@ -141,7 +141,7 @@ def test_deploy_fails_if_the_stream_ends_wrongly(tmp_path, monkeypatch, capsys):
 
 
 def test_explicit_state_is_kept_inside(tmp_path):
-    text = "g (float[batch, 2] x, float[batch, 2] h) => (float[batch, 2] n, float[batch, 2] y) { n = Add(x, h)\n y = Neg(h) }"
+    text = "g (float[B, 2] x, float[B, 2] h) => (float[B, 2] n, float[B, 2] y) { n = Add(x, h)\n y = Neg(h) }"
     model, x = save_model(tmp_path / "model.onnx", text), np.ones([1, 2], np.float32)
     session = nncore.Session(model, state={"n": "h"})
     assert [session.run(x)[0].tolist() for _ in range(3)] == [[[0, 0]], [[-1, -1]], [[-2, -2]]]

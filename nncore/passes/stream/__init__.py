@@ -14,7 +14,7 @@ from nncore.ir import Expr, Graph, Node, Port, Value
 from nncore.ir.dims import substitute, symbol, symbols
 from nncore.ir.streaming import FRAMES, Streaming, Timing, length_at
 from nncore.ir.types import I32
-from nncore.ops import Builder, ReadState, Scalar, bind, scalar
+from nncore.ops import Builder, Constant, ReadState, Scalar, WriteState, bind, scalar
 from nncore.passes.stages import optimize
 from nncore.passes.stream import along  # noqa: F401  (it registers its handlers)
 from nncore.passes.stream.across import across
@@ -60,8 +60,8 @@ def stream(
 
 class _Problem:
     def __init__(self, graph: Graph, axes: Mapping[int, int], lengths: Mapping[int, int]) -> None:
-        if any(isinstance(node.op, ReadState) for node in graph):
-            raise Unsupported("the model keeps state of its own, so it streams already; leave out --stream")
+        self.has_state = any(isinstance(node.op, ReadState) for node in graph)
+        graph = _from_initial_state(graph) if self.has_state else graph
         if any(port.real_shape is not None for port in graph.interface.outputs):
             raise Unsupported("the size of an output depends on data, so the model cannot stream")
         dims = {position: graph.inputs[position].shape[axis] for position, axis in axes.items()}
@@ -164,6 +164,8 @@ class _Problem:
         if causes := [walk.collapsed[y] for y in sources if y in walk.collapsed]:
             if any(y in walk.flows for y in sources):
                 raise refusal(causes[0][0], f"{causes[0][1]}, while another output goes frame by frame")
+            if self.has_state:
+                raise refusal(causes[0][0], f"{causes[0][1]}, and the model's own state would pass between windows")
             raise _Slides
         values, timings = {}, {}
         for y in dict.fromkeys(sources):
@@ -184,6 +186,15 @@ class _Problem:
         pulse, sources = walk.clock.pulse, self.graph.outputs
         timing = Timing(None, 1, (self.length - 1) // pulse, (FRAMES - self.length) // pulse + 1)
         return [walk.whole.get(y) or walk.window_of(y) for y in sources], [timing] * len(sources)
+
+
+def _from_initial_state(graph: Graph) -> Graph:
+    """A stream is one long run, which starts from the initial state."""
+    graph = graph.copy(change=lambda op: Constant(op.variable.initial) if isinstance(op, ReadState) else op)
+    for node in graph:
+        if isinstance(node.op, WriteState):
+            graph.remove(node)
+    return graph
 
 
 def _at_end(walk: Walk, finals: Sequence[Value]) -> Sequence[Value]:

@@ -84,7 +84,7 @@ def _reshape(walk: Walk, node: Node) -> Sequence[Result]:
     open_axes = [each for each, size in enumerate(node.output.shape) if not isinstance(size, int)]
     outer, rest = divmod(before, math.prod(new[:axis]))
     if axis is None or rest or new[axis] % outer or (walk.probe.is_open and open_axes != [axis]):
-        raise NeedsAxis("it mixes the time axis up with another", collapses=True)
+        raise NeedsAxis("it mixes the time axis up with another")
     frame, new_frame = math.prod(old[x.axis + 1 :]), math.prod(new[axis + 1 :])
     group = new_frame // math.gcd(frame, new_frame)
     if x.frames % group:
@@ -167,6 +167,8 @@ def loop_across(walk: Walk, node: Node) -> Sequence[Result]:
             operands.append(flows.get(x) or walk.static(x))
     chunks = [x.chunk if isinstance(x, Flow) else x for x in operands]
     results: list[Flow | None] = []
+    keeps_axis = any(size in y.shape for y in node.outputs if y.use_count)
+    whole = NeedsAxis("each trip of its loop may read any frame of the sequence", collapses=not keeps_axis)
 
     def body(b: Builder, *inputs: Value) -> list[Value]:
         inside = [
@@ -174,14 +176,17 @@ def loop_across(walk: Walk, node: Node) -> Sequence[Result]:
             for slot, (x, y) in enumerate(zip(operands, [*inputs, *chunks[first:]], strict=True))
         ]
         inner = _frame_by_frame(walk, b, op.body.inputs, inside)
-        inner.run(op.body)
+        try:
+            inner.run(op.body)
+        except Unsupported:
+            raise whole from None
         results.extend(inner.flows.get(y) for y in op.body.outputs)
         places = [
             [isinstance(x, Flow) and (x.axis, x.delay, x.outer) for x in side[: op.carried]]
             for side in (inside, results)
         ]
         if inner.clock.effects or inner.collapsed or inner.at_end or places[0] != places[1]:
-            raise NeedsAxis("its loop needs more than one frame at a time")
+            raise whole
         return [x.chunk if x else inner.static(y) for x, y in zip(results, op.body.outputs, strict=True)]
 
     trips = None if op.trips is None else walk.steady(op.trips, "the count of its trips")

@@ -35,7 +35,7 @@ from nncore.passes.broadcasting import compact, inverse
 from nncore.passes.rewriter import copy_into
 from nncore.passes.stream.across import aligned, loop_across, viewed
 from nncore.passes.stream.flow import Flow, NeedsAxis, NeedsMultiple
-from nncore.passes.stream.patterns import rearranged
+from nncore.passes.stream.patterns import Pattern, find_pattern, rearranged
 from nncore.passes.stream.walk import HANDLERS, AtEnd, Result, Walk
 
 
@@ -46,7 +46,7 @@ def _first(walk: Walk, node: Node) -> Flow | None:
 
 def _unmixed(x: Flow) -> Flow:
     if x.outer > 1:
-        raise NeedsAxis("it works along an axis in which time is merged with another", collapses=True)
+        raise NeedsAxis("it works along an axis in which time is merged with another")
     return x
 
 
@@ -175,7 +175,7 @@ def _concat(walk: Walk, node: Node) -> Sequence[Result] | None:
     if x.axis != axis:
         return None
     if len(streamed) > 1:
-        raise NeedsAxis("it puts one sequence behind another", collapses=True)
+        raise NeedsAxis("it puts one sequence behind another")
     own = [slot for slot, part in enumerate(node.inputs) if part is source or part in walk.edges]
     if len(own) > 1:
         parts = node.inputs[own[0] : own[-1] + 1]
@@ -184,7 +184,9 @@ def _concat(walk: Walk, node: Node) -> Sequence[Result] | None:
         picks = [Pick(axis, size) if part is source else part.op.picks[axis] for part in parts]
         indices = [walk.size(each.start) + np.arange(walk.size(each.size)) * each.step for each in picks]
         walk.lengths.append(x.length - 1 - max(walk.size(part.shape[axis]) for part in parts if part is not source))
-        x = rearranged(walk.clock, _unmixed(x), np.concatenate(indices), size)[0].but(key=node)
+        middle = parts.index(source)
+        pattern = Pattern(1, 1, sum(map(len, indices[:middle])), sum(map(len, indices[middle + 1 :])))
+        x = rearranged(walk.clock, _unmixed(x), np.concatenate(indices), size, pattern).but(key=node)
         if len(own) == len(node.inputs):
             return [x]
     b, sides = walk.b, (node.inputs[: own[0]], node.inputs[own[-1] + 1 :])
@@ -211,10 +213,11 @@ def _gather(walk: Walk, node: Node) -> Sequence[Result] | None:
         return None
     indices, size = walk.known(node.inputs[1]), walk.shape(node.inputs[0])[axis]
     if indices is None or (indices := compact(indices)).size != walk.shape(node.output)[axis]:
-        raise NeedsAxis("it looks up frames anywhere in the sequence", collapses=True)
-    result, pattern = rearranged(walk.clock, _unmixed(x), indices.ravel().astype(I64) % size, size)
+        raise NeedsAxis("it looks up frames anywhere in the sequence", collapses=node.output.shape[axis] == 1)
+    indices = indices.ravel().astype(I64) % size
+    pattern = find_pattern(indices, rises=True)
     walk.periodic |= pattern.tail > 0 and pattern.rise > 1
-    return [result]
+    return [rearranged(walk.clock, _unmixed(x), indices, size, pattern)]
 
 
 @HANDLERS.on(Cumulate)

@@ -68,9 +68,9 @@ def pulse_of(clock: Clock, array: Array, pattern: Pattern, like: Flow) -> Value:
     return clock.b.gather(clock.b.constant(table), clock.by_place(like, row, head=head), axis)
 
 
-def rearranged(clock: Clock, x: Flow, indices: Array, size: int) -> tuple[Flow, Pattern]:
+def rearranged(clock: Clock, x: Flow, indices: Array, size: int, pattern: Pattern) -> Flow:
     """The frames of `x` at `indices`, a vector that was made for `size` of them."""
-    pattern = period, rise, _, tail = find_pattern(indices, rises=True)
+    period, rise, _, tail = pattern
     if x.frames % rise:
         raise NeedsMultiple(rise // math.gcd(x.frames, rise))
     frames, spare = x.frames // rise * period, (size - 1 - int(indices.max())) % rise
@@ -84,4 +84,4 @@ def rearranged(clock: Clock, x: Flow, indices: Array, size: int) -> tuple[Flow, 
     starts = (np.arange(frames) // period - periods_late) * rise + x.delay + back
     like = Flow(clock.b.constant(starts.reshape(shape), I32), x.axis, periods_late * period, length, None)
     places = clock.b.apply("add", like.chunk, pulse_of(clock, offsets.astype(I32).reshape(shape), pattern, like))
-    return like.but(chunk=clock.b.gather(clock.recent(x, back, back + x.frames), places, x.axis)), pattern
+    return like.but(chunk=clock.b.gather(clock.recent(x, back, back + x.frames), places, x.axis))
