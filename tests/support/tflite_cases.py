@@ -234,6 +234,7 @@ def real_pair(m, name):
 
 
 @case("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", both=(F32, I8, I32, I64), litert=(U8,))
+@case("EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", litert=(I16,))
 def comparison(m, name):
     return single(name, [m.tensor(*shape) for shape in m.pair()], Tensor(BOOL))
 
@@ -259,6 +260,7 @@ def add_n(m, name):
 @case("EXP", both=(F32,), litert=(I8, I16))
 @case("SIN COS FLOOR CEIL ROUND SQUARE NEG", both=(F32,))
 @case("SIGN", litert=(F32, I32))
+@case("NEG", litert=(I8, I16, I32))
 @case("LOGICAL_NOT", both=(BOOL,))
 def unary(m, name):
     reach = m.pick(1, 3, 10) if name != "EXP" else 1.5
@@ -354,12 +356,13 @@ def bitcast(m, name):
 
 @case("MEAN SUM", both=(F32, I8, I16), litert=(U8, I32))
 @case("REDUCE_MAX REDUCE_MIN", both=(F32, I8), litert=(U8, I16, I32))
-@case("REDUCE_PROD", litert=(F32,))
+@case("REDUCE_PROD", litert=(F32, I8, I16))
 @case("REDUCE_ALL", both=(BOOL,))
 @case("REDUCE_ANY", litert=(BOOL,))
 def reduction(m, name):
     x, axes = m.tensor(6, 3, 2, 40), m.pick([1, 2], [-3], [2, 0, 2], 1)
-    y = m.tensor(reach={"MEAN": 3, "SUM": 20}[name]) if name in ("MEAN", "SUM") else m.like(x)
+    reach = {"MEAN": 3, "SUM": 20, "REDUCE_PROD": 40}.get(name)
+    y = m.tensor(reach=reach) if reach else m.like(x)
     return single(name, [x, const(axes)], y, "Reducer", keepDims=m.flag())
 
 
@@ -579,7 +582,7 @@ def suppression(m, name):
 
 
 @case("TFLite_Detection_PostProcess", both=(F32,), litert=(U8,))
-def detection(m, name):
+def detection(m, name, **changed):
     anchors = const(m.rng.uniform(0.2, 0.8, (60, 4)), F32)
     if m.dtype == U8:
         anchors = m.filled(Tensor(U8, (60, 4), 1 / 256), (50, 200))
@@ -588,7 +591,12 @@ def detection(m, name):
     options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
     exact = {"scale": 2**-7} if m.dtype == U8 else {}  # or LiteRT's vector code makes equal scores differ
     operands = [m.tensor(1, 60, 4), m.tensor(1, 60, m.size(7, 8), **exact), anchors]
-    return single(name, operands, [Tensor(F32) for _ in range(4)], custom=options)
+    return single(name, operands, [Tensor(F32) for _ in range(4)], custom=options | changed)
+
+
+@case("TFLite_Detection_PostProcess/classes", litert=(F32,))
+def several_classes(m, name):
+    return detection(m, name, max_classes_per_detection=3, use_regular_nms=False)
 
 
 def _cell(m, inputs, units, outputs, coupled=False, peepholes=False):

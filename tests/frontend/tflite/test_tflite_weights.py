@@ -41,7 +41,7 @@ def narrowed(w, dtype, axis):
         return narrow
     others = tuple(each for each in range(w.data.ndim) if each != axis)
     scales = np.abs(w.data).max(others, keepdims=True) / (7 if dtype == INT4 else 127)
-    narrow = const(np.rint(w.data / scales).astype(np.int8), dtype, scale=scales, axis=axis)
+    narrow = const(np.rint(w.data / scales).astype(np.int8), dtype, scale=scales, axis=axis or 0)
     w.data = narrow.data.astype(F32) * scales
     return narrow
 
@@ -61,13 +61,17 @@ def test_float_layers_keep_their_narrow_weights(name, dtype, dequantized):
     assert constant_of(product.inputs[1]).dtype.name == dtype
 
 
-def test_dynamic_range_lstm_keeps_its_narrow_weights():
+@pytest.mark.parametrize(
+    ("build", "name", "count"),
+    [(cases.lstm, "UNIDIRECTIONAL_SEQUENCE_LSTM", 8), (cases.svdf, "SVDF", 2), (cases.rnn, "RNN", 2)],
+)
+def test_recurrent_layers_keep_their_narrow_weights(build, name, count):
     m = Maker(np.random.default_rng(1), F32)
-    subgraphs = cases.lstm(m, "UNIDIRECTIONAL_SEQUENCE_LSTM")
+    subgraphs = build(m, name)
     operands, samples = subgraphs[0].operators[0].inputs, samples_for(m.rng, subgraphs, 3)
-    narrow = [narrowed(w, I8, 0) for w in operands[1:9]]
+    narrow = [narrowed(w, I8, None) for w in operands[1 : 1 + count]]
     wanted = on_litert(write(subgraphs), samples)
-    operands[1:9] = narrow
+    operands[1 : 1 + count] = narrow
     assert_same(on_golden(write(subgraphs), samples), wanted)
     assert [constant_of(each.inputs[1]).dtype.name for each in products_of(load(write(subgraphs)))] == [I8, I8]
 

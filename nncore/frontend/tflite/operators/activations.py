@@ -204,6 +204,11 @@ def absolute(node: Node, x: Tensor) -> Value:
     return _on_integers(node, x, lambda a: stored(scaled(abs(centred(a, x)), x.scale / node.output.scale), node.output))
 
 
+@operator("NEG", types="float, integer")
+def negate(node: Node, x: Tensor) -> Value:
+    return node.b.apply("neg", x.value)
+
+
 _UNQUANTIZED: dict[str, tuple[Function, str]] = {
     "SIN": (lambda x: apply("sin", x), "float"),
     "COS": (lambda x: apply("cos", x), "float"),
@@ -211,7 +216,6 @@ _UNQUANTIZED: dict[str, tuple[Function, str]] = {
     "CEIL": (lambda x: apply("ceil", x), "float"),
     "ROUND": (lambda x: apply("round_even", x), "float"),
     "SQUARE": (lambda x: x * x, "float, integer"),
-    "NEG": (Scalar.__neg__, "float, integer"),
     "SIGN": (lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype), "float, integer"),
     "LOGICAL_NOT": (Scalar.__invert__, "bool"),
 }

@@ -189,7 +189,8 @@ _COMPARISONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
 @operator(*_COMPARISONS)
 def compare(node: Node, x: Tensor, y: Tensor) -> Value:
     relation = _COMPARISONS[node.record.name]
-    if not _are_quantized(x, y):
+    orders_as_stored = x.dtype == I16 and node.record.name not in ("EQUAL", "NOT_EQUAL")
+    if orders_as_stored or not _are_quantized(x, y):
         return node.b.map(relation, x.value, y.value)
     return pairwise(
         node, lambda a, b: relation(*(scaled(centred(v, t) << 8, t.scale) for v, t in ((a, x), (b, y)))), x, y

@@ -86,6 +86,6 @@ def fake_quantize(node: Node, x: Tensor) -> Value:
     require(2 <= node.options.bits <= 16 and node.options.low < node.options.high, "its range is empty")
     low, high, steps = map(np.float32, (node.options.low, node.options.high, 2**node.options.bits - 1))
     scale = (high - low) / steps
-    zero = round_away(np.clip(-low / scale, 0, steps))[()]
+    zero = np.float32(round_away(np.clip(-low / scale, 0, steps)))
     low, high = -zero * scale, (steps - zero) * scale
     return node.b.map(lambda x: apply("round_away", (x.clamp(low, high) - low) * (1 / scale)) * scale + low, x.value)

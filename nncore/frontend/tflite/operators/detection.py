@@ -39,60 +39,66 @@ def _decoded(node: Node, offsets: Value, anchors: Value) -> list[Value]:
     return [corner(axis, side) for side in (-1, 1) for axis in (0, 1)]
 
 
+class _Detector:
+    """Both methods give, for each of their places: a box's position, classes, their scores, and whether it is used."""
+
+    def __init__(self, node: Node, corners: list[Value], predictions: Tensor) -> None:
+        self.b, self.options, self.corners, self.predictions = node.b, node.custom, corners, predictions
+        self.classes, self.most = self.options["num_classes"], self.options["max_detections"]
+        # A first, background class is left out. Quantised scores become floats only once they are chosen.
+        background = predictions.shape[2] - self.classes
+        self.table = self.b.pick(self.b.squeeze(predictions.value, 0), 1, background, self.classes)
+
+    def by_best_class(self, per_box: int) -> list[Value]:
+        b = self.b
+        peaks = real_values(b, self.predictions, b.reduce("max", self.table, [1], keep=False))
+        kept, found = self._survivors(b, peaks, self.most)
+        rows = b.take(self.table, kept, 0)
+        labels = b.sort(rows, 1, descending=True, count=min(per_box, self.classes))
+        return [kept, labels, real_values(b, self.predictions, b.gather(rows, labels, 1)), found]
+
+    def class_by_class(self) -> list[Value]:
+        b, per_class = self.b, min(self.options.get("detections_per_class", 100), self.most)
+
+        def one_class(b: Builder, column: Value) -> list[Value]:
+            scores = real_values(b, self.predictions, column)
+            kept, found = self._survivors(b, scores, per_class)
+            return [kept, b.map(lambda found, score: select(found, score, -np.inf), found, b.take(scores, kept, 0))]
+
+        stacks = b.repeat(one_class, self.classes, [], [b.transpose(self.table, [1, 0])])
+        kept, scores = (b.reshape(each, [-1]) for each in stacks)
+        best = b.sort(scores, 0, descending=True, count=min(self.most, self.classes * per_class))
+        labels, scores = b.map(lambda place: place / per_class, best), b.take(scores, best, 0)
+        found = b.map(lambda score: score > -np.inf, scores)
+        return [b.take(kept, best, 0), b.unsqueeze(labels, 1), b.unsqueeze(scores, 1), found]
+
+    def _survivors(self, b: Builder, scores: Value, most: int) -> tuple[Value, Value]:
+        eligible = b.map(lambda score: score >= self.options["nms_score_threshold"], scores)
+        return suppress(b, self.corners, scores, eligible, most, b.constant(self.options["nms_iou_threshold"], F32))
+
+
 @operator("TFLite_Detection_PostProcess", types="float, uint8, int8")
 def detect(node: Node, encodings: Tensor, predictions: Tensor, anchors: Tensor) -> list[Value]:
     """Gives boxes, classes, scores and their count, all as floats."""
     b, options = node.b, node.custom
-    most, classes, per_box = options["max_detections"], options["num_classes"], options["max_classes_per_detection"]
-    require(min(most, classes, per_box) > 0 and most * per_box <= MOST_DETECTIONS, "its counts are out of range")
+    per_box, is_regular = options["max_classes_per_detection"], options.get("use_regular_nms")
+    places = options["max_detections"] * per_box
+    require(
+        min(places, per_box, options["num_classes"]) > 0 and places <= MOST_DETECTIONS, "its counts are out of range"
+    )
     corners = _decoded(node, b.squeeze(real_values(b, encodings), 0), real_values(b, anchors))
-    # A first, background class is left out. Quantised scores become floats only once they are chosen.
-    table = b.pick(b.squeeze(predictions.value, 0), 1, predictions.shape[2] - classes, classes)
-    overlap = b.constant(options["nms_iou_threshold"], F32)
+    detector = _Detector(node, corners, predictions)
+    kept, labels, scores, found = detector.class_by_class() if is_regular else detector.by_best_class(per_box)
+    boxes = b.unsqueeze(b.stack([b.take(corner, kept, 0) for corner in corners], 1), 1)
 
-    def survivors(b: Builder, scores: Value, most: int) -> tuple[Value, Value]:
-        eligible = b.map(lambda score: score >= options["nms_score_threshold"], scores)
-        return suppress(b, corners, scores, eligible, most, overlap)
+    def laid_out(x: Value) -> Value:
+        inner = [(0, 0)] * (x.rank - 2)
+        x = b.pad(_where(b, found, x), [(0, 0), (0, 0 if is_regular else per_box - x.shape[1]), *inner])
+        x = b.reshape(x, [1, -1, *x.shape[2:]])
+        return b.pad(x, [(0, 0), (0, places - x.shape[1]), *inner])
 
-    def real(b: Builder, scores: Value) -> Value:
-        return real_values(b, predictions, scores)
-
-    if options.get("use_regular_nms"):
-        per_class = min(options.get("detections_per_class", 100), most)
-
-        def one_class(b: Builder, column: Value) -> list[Value]:
-            scores = real(b, column)
-            kept, found = survivors(b, scores, per_class)
-            return [kept, b.map(lambda found, score: select(found, score, -np.inf), found, b.take(scores, kept, 0))]
-
-        kept, scores = (
-            b.reshape(each, [-1]) for each in b.repeat(one_class, classes, [], [b.transpose(table, [1, 0])])
-        )
-        best = b.sort(scores, 0, descending=True, count=min(most, classes * per_class))
-        kept, scores, labels = b.take(kept, best, 0), b.take(scores, best, 0), b.map(lambda at: at / per_class, best)
-        found = b.map(lambda score: score > -np.inf, scores)
-        boxes = b.stack([b.take(corner, kept, 0) for corner in corners], 1)
-    else:
-        kept, found = survivors(b, real(b, b.reduce("max", table, [1], keep=False)), most)
-        rows = b.take(table, kept, 0)
-        labels = b.sort(rows, 1, descending=True, count=min(per_box, classes))
-        scores = real(b, b.gather(rows, labels, 1))
-        boxes = b.unsqueeze(b.stack([b.take(corner, kept, 0) for corner in corners], 1), 1)
-        boxes = b.broadcast(boxes, [*labels.shape, 4])
-
-    def padded(x: Value, *inner: int) -> Value:
-        x = _where(b, found, x)
-        if not options.get("use_regular_nms"):
-            x = b.pad(x, [(0, 0), (0, per_box - x.shape[1]), *[(0, 0)] * len(inner)])
-        x = b.reshape(x, [1, -1, *inner])
-        return b.pad(x, [(0, 0), (0, most * per_box - x.shape[1]), *[(0, 0)] * len(inner)])
-
-    return [
-        padded(boxes, 4),
-        padded(b.cast(labels, F32)),
-        padded(scores),
-        b.reshape(b.cast(_count(b, found), F32), [1]),
-    ]
+    results = b.broadcast(boxes, [*labels.shape, 4]), b.cast(labels, F32), scores
+    return [*map(laid_out, results), b.reshape(b.cast(_count(b, found), F32), [1])]
 
 
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", types="float")

@@ -72,6 +72,7 @@ def concatenate(node: Node, *parts: Tensor) -> Value:
     b, options = node.b, node.options
     if any(isinstance(part.held, OpenSlice) for part in parts):
         return updated_list(b, [part.held for part in parts], options.axis)
+    require(not options.activation or parts[0].is_float, "it cannot have a fused activation")
     values = [b.with_rank(_in_output_scale(node, part), 1) for part in parts]
     joined = b.concat([value for value in values if 0 not in value.shape] or values, options.axis)
     return b.map(lambda x: activated(x, options.activation), joined) if options.activation else joined

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from nncore.errors import Unsupported
 from nncore.frontend.tflite.node import Node, Tensor, operator, require, unsupported_type
 from nncore.frontend.tflite.operators.arithmetic import summed
-from nncore.frontend.tflite.quantization import Multiplier, stored
+from nncore.frontend.tflite.quantization import Multiplier, centred, stored
 from nncore.ir import Expr, Value
 from nncore.ir.types import I8, I32, I64
-from nncore.ops import Rounding, Scalar, composites
+from nncore.ops import Builder, Rounding, Scalar, composites
 from nncore.ops.builder import axis_of
 
 _OPTIONS = "keep_axes:bool"
@@ -58,11 +57,30 @@ def extreme(node: Node, x: Tensor, listed: Tensor) -> Value:
     return _kept(node, node.b.reduce(_HOW[node.record.name], x.value, axes), axes)
 
 
-@operator("REDUCE_PROD", options=_OPTIONS, types="float, integer")
+def _quantized_product(node: Node, x: Tensor, axes: list[int]) -> Value:
+    """Rescaled after every factor, by an equal share of the output's scale."""
+    b, count = node.b, math.prod(int(x.shape[axis]) for axis in axes)
+    mantissa, shift = map(int, Multiplier.of(x.scale / node.output.scale ** (1 / count)).shortened())
+    ordered = b.transpose(x.value, [*axes, *(axis for axis in range(x.rank) if axis not in axes)])
+    factors = b.reshape(ordered, [count, *(1 if axis in axes else size for axis, size in enumerate(x.shape))])
+
+    def rescaled(wide: Scalar) -> Scalar:
+        return wide.rescale(mantissa, shift, Rounding.HALF_UP).cast(I32)
+
+    def times(b: Builder, total: Value, factor: Value) -> list[Value]:
+        return [b.map(lambda total, a: rescaled(total.cast(I64) * centred(a, x).cast(I64)), total, factor)]
+
+    total = b.map(lambda a: centred(a, x), b.squeeze(b.pick(factors, 0, 0, 1), 0))
+    if count > 1:
+        (total,) = b.repeat(times, count - 1, [total], [b.pick(factors, 0, 1, count - 1)])
+    return b.map(lambda total: stored(rescaled(total.cast(I64)), node.output), total)
+
+
+@operator("REDUCE_PROD", options=_OPTIONS, types="float, integer, int8, int16")
 def product(node: Node, x: Tensor, listed: Tensor) -> Value:
-    if x.is_quantized:
-        raise Unsupported("a quantised product rounds after every factor; export this layer in float32")
     axes = _axes(node, x, listed)
+    if x.is_quantized:
+        return _kept(node, _quantized_product(node, x, axes), axes)
     result = x.value
     for axis in axes:  # one at a time, so that a product of open sizes stays known
         result = node.b.reduce("mul", result, [axis])
