@@ -13,6 +13,8 @@ from nncore.ir import Array
 _INCLUDE_BINARY = """/* nn_weights.bin has the SHA-256 digest {digest}. */
 #if defined(__APPLE__)
 #define NN_READ_ONLY ".const"
+#elif defined(__wasm__)
+#define NN_READ_ONLY ".section .rodata.nn_weights, \\"\\", @\\n.size nn_weights, {size}"
 #elif defined(_WIN32)
 #define NN_READ_ONLY ".section .rdata"
 #else
@@ -20,7 +22,7 @@ _INCLUDE_BINARY = """/* nn_weights.bin has the SHA-256 digest {digest}. */
 #pragma GCC visibility push(hidden)
 #endif
 extern const unsigned char nn_weights[] __asm__("nn_weights");
-#if !defined(__APPLE__) && !defined(_WIN32)
+#if !defined(__APPLE__) && !defined(__wasm__) && !defined(_WIN32)
 #pragma GCC visibility pop
 #endif
 __asm__(NN_READ_ONLY "\\n.balign {alignment}\\nnn_weights: .incbin \\"nn_weights.bin\\"\\n.text");
@@ -51,7 +53,9 @@ class Weights:
     def source(self) -> str:
         if not self._blob:
             return "\n".join(self._definitions)
-        text = _INCLUDE_BINARY.format(digest=hashlib.sha256(self._blob).hexdigest(), alignment=self.alignment)
+        text = _INCLUDE_BINARY.format(
+            digest=hashlib.sha256(self._blob).hexdigest(), alignment=self.alignment, size=len(self._blob)
+        )
         return text.replace("nn_weights", f"nn_{self._stem}")
 
     def files(self, name: str) -> dict[str, bytes]:

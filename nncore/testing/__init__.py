@@ -50,5 +50,9 @@ class Conformance:
     def test_instructions_do_what_their_words_mean(self) -> None:
         check_instructions(self.target, self.options.get("cc"))
 
+    def test_weights_may_be_binary(self) -> None:
+        graph = problem("fully_connected", self.seed, self.dtypes[0])
+        assert check(graph, self.target, **{**self.options, "binary_weights": True}).verified
+
     def test_layers_equal_the_golden_model(self, layer_kind: str, layer_dtype: str) -> None:
         assert check(problem(layer_kind, self.seed, layer_dtype, self.count), self.target, **self.options).verified
