@@ -16,6 +16,12 @@ KINDS = {
     "elementwise": [("Add", "vector"), ("Relu",), ("Mul", "vector"), ("Tanh",)],
     "dense": [("MatMul", "matrix"), ("Add", "vector"), ("Relu",)],
     "residual": [("Conv", "filters"), ("Relu",), ("Conv", "filters"), ("Add", "skip")],
+    "quantised": [
+        ("QuantizeLinear", "scale"),
+        ("QLinearMatMul", "scale", "zero", "bytes", *["scale", "zero"] * 2),
+        ("DequantizeLinear", "scale"),
+        ("Relu",),
+    ],
     "movement": [("Transpose",), ("Sigmoid",), ("Transpose",), ("Reshape", "shape"), ("Identity",)],
 }
 
@@ -24,12 +30,14 @@ def model_of(steps: list[tuple[str, ...]], count: int) -> onnx.ModelProto:
     rng, shape = np.random.default_rng(0), [1, 8, 4, 8]
     sizes = {"vector": [8], "matrix": [8, 8], "filters": [8, 8, 1, 1]}
     constants = {name: rng.normal(size=size).astype(np.float32) for name, size in sizes.items()}
+    constants |= {"scale": np.array(0.1, np.float32), "zero": np.array(0, np.uint8), "shape": np.array(shape)}
+    constants["bytes"] = rng.integers(0, 3, [8, 8], np.uint8)
     nodes = []
     for index, (operator, *others) in zip(range(count), itertools.cycle(steps)):
         others = [f"v{index + 1 - len(steps)}" if name == "skip" else name for name in others]
         nodes.append(helper.make_node(operator, [f"v{index}", *others], [f"v{index + 1}"], f"n{index}"))
     ports = [[helper.make_tensor_value_info(f"v{index}", onnx.TensorProto.FLOAT, shape)] for index in (0, count)]
-    tensors = [numpy_helper.from_array(x, name) for name, x in {**constants, "shape": np.array(shape)}.items()]
+    tensors = [numpy_helper.from_array(x, name) for name, x in constants.items()]
     return helper.make_model(
         helper.make_graph(nodes, "large", *ports, tensors), opset_imports=[helper.make_opsetid("", 18)]
     )

@@ -25,6 +25,7 @@ CONTROL = (
     control.take_known_branch,
     control.inline_single_trip,
     control.shift_short_history,
+    control.scan_by_counter,
     control.trim_loop,
     control.trim_branch,
 )

@@ -43,7 +43,8 @@ class Strides(NamedTuple):
         return strides
 
     def _reshaped(self, shape: Sequence[int]) -> Strides | None:
-        runs, axes = _joined(run for axis in self.axes for run in axis), []
+        runs = _joined(run for axis in self.axes for run in axis)
+        axes: list[list[Run]] = []
         for size in reversed(shape):
             axis: list[Run] = []
             while size > 1:

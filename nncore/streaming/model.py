@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nncore.errors import OpenDimension, UsageError
+import numpy as np
+
+from nncore.errors import OpenDimension, Unsupported, UsageError
 from nncore.ir import Array, Bindings, Graph, Type
 from nncore.ir.dims import symbol, symbols
 from nncore.ir.streaming import Streaming, Timing
@@ -63,20 +65,41 @@ def stream_model(
     if graph.interface.unresolved:
         if sample is None:
             raise graph.interface.unresolved
-        graph, _ = fix(graph, sequences.each)
-        notes.append("the model has no form for an open length, so it streams as it is at the length in --inputs")
+        graph = _at_sample_length(graph, axes, sample)
     lengths = {position: sample[position].shape[axis] for position, axis in axes.items()} if sample else None
     with progress("Following the time axis"):
         streamed = stream(graph, axes, pulse, lengths)
+    return Streamed(streamed, _facts(streamed), graph, sequences), [*streamed.interface.notes, *notes]
+
+
+def _facts(streamed: Graph) -> Streaming:
     assert streamed.interface.streaming is not None
-    return Streamed(streamed, streamed.interface.streaming, graph, sequences), [*streamed.interface.notes, *notes]
+    return streamed.interface.streaming
+
+
+def _at_sample_length(graph: Graph, axes: Mapping[int, int], sample: Sequence[Array]) -> Graph:
+    """Some nodes have no form for an open length. The sample's stands in, if a longer one streams in the same way."""
+    fixed, _ = fix(graph, [sample])
+    facts = _facts(stream(fixed, axes))
+    longer = [
+        np.pad(x, [(0, 4 * timing.frames if timing and axis == timing.axis else 0) for axis in range(x.ndim)])
+        for x, timing in zip(sample, facts.inputs, strict=True)
+    ]
+    other = _facts(stream(fix(graph, [longer])[0], axes))
+    if facts.window or facts.outputs != other.outputs:
+        raise Unsupported(
+            "what the model does to a frame depends on the sequence's length, so it cannot stream at any length; "
+            "fix one with --shape INPUT=AxBxC"
+        )
+    return fixed
 
 
 def _bind_all_but_time(
     graph: Graph, axes: Mapping[int, int], sample: Sequence[Array] | None
 ) -> tuple[Graph, list[str]]:
     time = symbols(graph.inputs[position].shape[axis] for position, axis in axes.items())
-    names, sizes = symbols(dim for x in graph.inputs for dim in x.shape) - time, {}
+    names = symbols(dim for x in graph.inputs for dim in x.shape) - time
+    sizes: dict[str, int] = {}
     for x, array in zip(graph.inputs, sample or (), strict=False):
         sizes |= {str(dim): size for dim, size in zip(x.shape, array.shape, strict=True) if str(dim) in names}
     batch = sorted((names & batch_names(graph)) - set(sizes))

@@ -87,7 +87,7 @@ def _cases(
         return
     for window in np.unique(np.linspace(0, len(results[0]) - 1, MOST_WINDOWS, dtype=int)):
         inputs = [
-            np.take(array, window * timing.frames + np.arange(x.shape[timing.axis or 0]), timing.axis)
+            np.take(array, window * timing.frames + np.arange(x.type.fixed[timing.axis or 0]), timing.axis)
             if timing
             else array
             for array, timing, x in zip(sequence, facts.inputs, graph.inputs, strict=True)

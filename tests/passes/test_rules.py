@@ -173,6 +173,18 @@ def test_invariants_leave_a_loop():
     assert cost.of_graph(result).macs == 16
 
 
+def test_a_loop_that_counts_through_rows_is_a_scan():
+    b = Builder()
+    table = b.input("table", F32, [2, 6, 3])
+
+    def body(b, count, total):
+        return [b.map(lambda n: n + 1, count), b.apply("sub", b.take(table, count, 1), total)]
+
+    _, total = b.repeat(body, 5, [b.constant(1, I32), b.full([2, 3], 0, F32)])
+    (loop,) = nodes(prepared(b, total), Repeat)
+    assert (loop.op.carried, loop.op.scanned, work(loop.op.body)) == (1, 1, ["map"])
+
+
 def softmax_in_pieces(b, x):
     powers = b.apply("exp", b.apply("sub", x, b.reduce("max", x, [-1])))
     return b.apply("div", powers, b.reduce("add", powers, [-1]))

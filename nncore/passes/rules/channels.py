@@ -189,9 +189,9 @@ class Pruning:
         op, channels = node.op, node.output.type.fixed[-1]
         kept = self.bundle_of[node.output].kept(channels)
         if isinstance(op, Map):
-            per_channel = (x if x.shape[-1] == channels else None for x in node.inputs)
-            arrays = [x and constant_of(x) for x in per_channel]
-            operands = [x if a is None else b.constant(a[..., kept]) for x, a in zip(operands, arrays, strict=True)]
+            for slot, x in enumerate(node.inputs):
+                if x.shape[-1] == channels and (array := constant_of(x)) is not None:
+                    operands[slot] = b.constant(array[..., kept])
         elif isinstance(op, Conv):
             op, operands[1] = dataclasses.replace(op, groups=len(kept)), b.constant(operands[1].op.array[kept])
         elif isinstance(op, View):

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from nncore.ir import Graph, Node, Value
+from nncore.ir.types import I32, I64
 from nncore.ops import (
     Branch,
-    Builder,
     Call,
     Check,
     Constant,
     Gather,
     History,
+    Map,
     ReadState,
     Repeat,
+    Reshape,
     Scatter,
     Variable,
     View,
     WriteState,
     constant_of,
 )
-from nncore.passes.rewriter import Editor, Replacement, copy_into, rule
+from nncore.ops.scalar import argument
+from nncore.passes.rewriter import Editor, Replacement, rule
 from nncore.target import Declined, Layer
 
 
@@ -72,44 +75,104 @@ def inline_single_trip(b: Editor, node: Node) -> Replacement:
     return [*results[: op.carried], *(b.unsqueeze(row, 0) for row in results[op.carried :])]
 
 
-def _trimmed(body: Graph, operands: Sequence[Value], first: int, results: Sequence[int]) -> tuple[Graph, list[Value]]:
-    """The body with only these results. From input `first` on, constants move inside, and what is unread goes."""
-    inner, outside = Builder(), []
-    inputs: list[Value] = []
-    for slot, (parameter, operand) in enumerate(zip(body.inputs, operands, strict=True)):
-        if slot >= first and (type(operand.op) is Constant or not parameter.use_count):
-            inputs.append(inner.add(operand.op) if parameter.use_count else parameter)
-        else:
-            inputs.append(inner.graph.add_input(parameter.type, parameter.name))
+def _copy(node: Node, graph: Graph, twins: dict[Value, Value]) -> None:
+    twins |= zip(node.outputs, graph.add_copy(node, [twins[x] for x in node.inputs]).outputs, strict=True)
+
+
+def _trimmed(
+    body: Graph, operands: Sequence[Value], first: int, results: Sequence[Value], needed: Container[Value]
+) -> tuple[Graph, list[Value]]:
+    """The body with only these results and the inputs that they need. From input `first` on, constants move inside."""
+    inner, outside = Graph(), []
+    twins: dict[Value, Value] = {}
+    for parameter, operand in zip(body.inputs, operands, strict=True):
+        if parameter in needed and parameter.index >= first and type(operand.op) is Constant:
+            twins[parameter] = inner.add(operand.op).output
+        elif parameter in needed:
+            twins[parameter] = inner.add_input(parameter.type, parameter.name)
             outside.append(operand)
-    outputs = copy_into(inner, body, inputs)
-    return inner.finish(*(outputs[index] for index in results)), outside
+    for node in body:
+        if not node.outputs or any(y in needed for y in node.outputs):
+            _copy(node, inner, twins)
+    inner.outputs = [twins[value] for value in results]
+    return inner, outside
 
 
-def _has_spare(parameters: Sequence[Value], operands: Sequence[Value]) -> bool:
-    return any(not x.use_count or type(y.op) is Constant for x, y in zip(parameters, operands, strict=True))
+def _needed(body: Graph, wanted: Iterable[Value], carried: int = 0) -> set[Value]:
+    """What the wanted values and the checks are computed from, on this trip or on earlier ones."""
+    pending, needed = [*wanted, *(x for node in body if not node.outputs for x in node.inputs)], set()
+    while pending:
+        value = pending.pop()
+        if value not in needed:
+            needed.add(value)
+            pending += value.producer.inputs if value.producer else body.outputs[:carried][value.index :][:1]
+    return needed
+
+
+def _has_spare(body: Graph, operands: Sequence[Value], first: int, needed: Container[Value]) -> bool:
+    return any(x not in needed for x in body.inputs) or any(type(x.op) is Constant for x in operands[first:])
 
 
 @rule(Repeat)
 def trim_loop(b: Editor, node: Node) -> Replacement:
-    op, first = node.op, node.op.carried + node.op.scanned
-    kept = [value for value in node.outputs if value.index < op.carried or value.use_count]
-    if len(kept) == len(node.outputs) and not _has_spare(op.body.inputs[first:], node.inputs[first:]):
+    op, first, inputs, results = node.op, node.op.carried + node.op.scanned, node.op.body.inputs, node.op.body.outputs
+    read = [y.index for y in node.outputs if y.use_count or (op.conditional and not y.index)]
+    needed = _needed(op.body, [(inputs if index < op.carried else results)[index] for index in read], op.carried)
+    kept = [y for y in node.outputs if (inputs[y.index] in needed if y.index < op.carried else y.use_count)]
+    if len(kept) == len(node.outputs) and not _has_spare(op.body, node.inputs, first, needed):
         return None
-    body, operands = _trimmed(op.body, node.inputs, first, [value.index for value in kept])
-    return dict(zip(kept, b.node(dataclasses.replace(op, body=body), *operands).outputs, strict=True))
+    body, operands = _trimmed(op.body, node.inputs, first, [results[y.index] for y in kept], needed)
+    carried, scanned = (sum(x in needed for x in part) for part in (inputs[: op.carried], inputs[op.carried : first]))
+    loop = b.node(dataclasses.replace(op, body=body, carried=carried, scanned=scanned), *operands)
+    return dict(zip(kept, loop.outputs, strict=True))
 
 
 @rule(Branch)
 def trim_branch(b: Editor, node: Node) -> Replacement:
     op, split = node.op, 1 + len(node.op.then.inputs)
-    kept = [value for value in node.outputs if value.use_count]
-    if len(kept) == len(node.outputs) and not _has_spare([*op.then.inputs, *op.otherwise.inputs], node.inputs[1:]):
+    kept = [y for y in node.outputs if y.use_count]
+    spare, sides = len(kept) < len(node.outputs), []
+    for body, operands in (op.then, node.inputs[1:split]), (op.otherwise, node.inputs[split:]):
+        results = [body.outputs[y.index] for y in kept]
+        sides.append((body, operands, 0, results, needed := _needed(body, results)))
+        spare |= _has_spare(body, operands, 0, needed)
+    if not spare:
         return None
-    results = [value.index for value in kept]
-    then, first = _trimmed(op.then, node.inputs[1:split], 0, results)
-    otherwise, second = _trimmed(op.otherwise, node.inputs[split:], 0, results)
+    (then, first), (otherwise, second) = (_trimmed(*side) for side in sides)
     return dict(zip(kept, b.node(Branch(then, otherwise), node.inputs[0], *first, *second).outputs, strict=True))
+
+
+def _counts_from(loop: Node, index: Value) -> int | None:
+    """Where a value of the body starts, if it is a carried counter that rises by 1."""
+    while index.producer and type(index.op) is Reshape:
+        index = index.producer.inputs[0]
+    if index.producer or index.index >= loop.op.carried or index.type.size != 1 or index.dtype not in (I32, I64):
+        return None
+    start, step = constant_of(loop.inputs[index.index]), loop.op.body.outputs[index.index].producer
+    rises = step is not None and step.inputs == (index,) and step.op == Map(argument(0, index.dtype) + 1)
+    return start.item() if rises and start is not None else None
+
+
+@rule(Repeat)
+def scan_by_counter(b: Editor, node: Node) -> Replacement:
+    """A loop that looks up row after row of a tensor scans it."""
+    op, first = node.op, node.op.carried + node.op.scanned
+    for lookup in () if op.conditional else op.body:
+        if type(lookup.op) is not Gather or lookup.inputs[0].producer or lookup.inputs[0].index < first:
+            continue
+        table, axis, start = node.inputs[lookup.inputs[0].index], lookup.op.axis, _counts_from(node, lookup.inputs[1])
+        if start is None or not 0 <= start <= table.shape[axis] - op.trips:
+            continue
+        rows = b.unsqueeze(b.move_axis(b.pick(table, axis, start, op.trips), axis, 0), axis + 1)
+        body, types = Graph(), [x.type for x in op.body.inputs]
+        inputs = [body.add_input(each) for each in (*types[:first], lookup.output.type, *types[first:])]
+        twins = dict(zip([*op.body.inputs[:first], lookup.output, *op.body.inputs[first:]], inputs, strict=True))
+        for each in (each for each in op.body if each is not lookup):
+            _copy(each, body, twins)
+        body.outputs = [twins[y] for y in op.body.outputs]
+        scan = dataclasses.replace(op, body=body, scanned=op.scanned + 1)
+        return b.node(scan, *node.inputs[:first], rows, *node.inputs[first:]).outputs
+    return None
 
 
 @rule(Repeat)
@@ -140,7 +203,7 @@ def hoist_invariants(b: Editor, node: Node) -> Replacement:
             inner |= {value: body.add_input(value.type, value.name) for value in each.outputs}
             extra += [outer[value] for value in each.outputs]
         else:
-            inner |= zip(each.outputs, body.add_copy(each, [inner[x] for x in each.inputs]).outputs, strict=True)
+            _copy(each, body, inner)
     body.outputs = [inner[value] for value in op.body.outputs]
     body.remove_unused()
     return b.at(node).node(dataclasses.replace(op, body=body), *node.inputs, *extra).outputs

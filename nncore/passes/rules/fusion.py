@@ -79,7 +79,8 @@ def _fused(b: Editor, node: Node, may_vanish: Callable[[Value], bool]) -> Value 
 
 def _composed(b: Editor, group: list[Node]) -> Value:
     """One map for the first of `group`, which holds only maps."""
-    members, operands = set(group), []
+    members = set(group)
+    operands: list[Value] = []
     parts: dict[Value, Scalar] = {}
     pending = [group[0].output]
     while pending:

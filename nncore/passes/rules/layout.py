@@ -21,7 +21,6 @@ from nncore.ops import (
     Gather,
     Map,
     MatMul,
-    Op,
     Pad,
     Pool,
     Reduce,
@@ -213,7 +212,7 @@ def _turns(view: View) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _reordered(op: Op, plan: Plan) -> Any:
+def _reordered(op: Any, plan: Plan) -> Any:
     order, place = plan.result, inverse(plan.operands[0])
     changes: dict[str, Callable[[Any], Any]] = {
         "axis": lambda axis: place[axis],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -105,15 +106,14 @@ def _arranged(
 
 
 def _precomputed(b: Editor, expression: Scalar, parts: Sequence[Scalar], values: list[Value]) -> Scalar:
-    arrays = [constant_of(value) for value in values]
+    arrays: list[Any] = [constant_of(value) for value in values]
     stand_ins = {}
     for part in parts:
         read = [arrays[x.detail] for x in part.walk() if x.name == "argument"]
-        shape = np.broadcast_shapes(*(array.shape for array in read))  # type: ignore[union-attr]
-        grows = all(array.shape != shape for array in read)  # type: ignore[union-attr]
-        if not why_not_fold(read, Type(part.dtype, shape), grows):  # type: ignore[arg-type]
+        shape = np.broadcast_shapes(*(array.shape for array in read))
+        if not why_not_fold(read, Type(part.dtype, shape), all(array.shape != shape for array in read)):
             stand_ins[part] = argument(len(values), part.dtype)
-            values.append(b.constant(part.evaluate(*arrays)))  # type: ignore[arg-type]
+            values.append(b.constant(part.evaluate(*arrays)))
     return replace_parts(expression, stand_ins)
 
 

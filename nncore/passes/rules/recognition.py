@@ -119,7 +119,7 @@ def _with_gelu(expression: Scalar) -> Scalar:
     if not any(part.name in ("erf", "tanh") for part in parts):
         return expression
     found = {part: gelu for part in parts if part.name == "mul" and (gelu := _as_gelu(part)) not in (None, part)}
-    return replace_parts(expression, found) if found else expression  # type: ignore[arg-type]
+    return replace_parts(expression, found) if found else expression
 
 
 def _as_gelu(whole: Scalar) -> Scalar | None:

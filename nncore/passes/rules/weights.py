@@ -10,7 +10,7 @@ import numpy as np
 from nncore.ir import Array, Node, Value
 from nncore.ir.dims import product
 from nncore.ir.types import F64, bits, is_float, is_integer, limits
-from nncore.ops import Constant, Conv, Map, MatMul, Pad, Pick, Pool, ReadState, Reshape, View, constant_of
+from nncore.ops import Constant, Conv, Map, MatMul, Op, Pad, Pick, Pool, ReadState, Reshape, View, constant_of
 from nncore.ops.known import Knowledge
 from nncore.ops.reductions import neutral
 from nncore.passes.broadcasting import compact
@@ -51,7 +51,8 @@ def fold_weights(b: Editor, node: Node) -> Replacement:
 
 def _still_narrow(b: Editor, node: Node, wide: Array) -> Value | None:
     """The product with the stored weights, if the real ones are those less a zero point, times a scale per channel."""
-    moves, source = [], node.inputs[1]
+    moves: list[Op] = []
+    source = node.inputs[1]
     while source.producer and type(source.op) in (View, Reshape, Map):
         largest = max(source.producer.inputs, key=lambda x: (x.type.size, -bits(x.dtype)))
         if type(source.op) is not Map:

@@ -157,7 +157,8 @@ def loop_across(walk: Walk, node: Node) -> Sequence[Result]:
     streamed = [x for x in node.inputs if x in walk.flows]
     flows = dict(zip(streamed, aligned(walk, [walk.flows[x] for x in streamed]), strict=True))
     like = flows[streamed[0]]
-    size, operands = streamed[0].shape[like.axis], []
+    size = streamed[0].shape[like.axis]
+    operands: list[Flow | Value] = []
     for slot, x in enumerate(node.inputs):
         array = walk.known(x) if slot < op.carried and size in x.shape else None
         if array is not None and compact(array).shape[axis := x.shape.index(size)] == 1:

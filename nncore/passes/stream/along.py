@@ -125,7 +125,7 @@ def _last_frames(walk: Walk, op: View, x: Flow, back: int) -> AtEnd:
     end = x.length + x.delay
     depth = max(back - length_at(end, 1 - clock.needs.flushes * clock.pulse), 0)
     frames = clock.recent(x, depth, depth + x.frames)
-    offsets = (depth - back + np.arange(pick.size) * pick.step).astype(I32)
+    offsets = (depth - back + np.arange(int(pick.size)) * pick.step).astype(I32)
 
     def build(b: Builder) -> Value:
         places = b.map(lambda at, left: (at + length_at(end, left)).clamp(0, depth + x.frames - 1), offsets, clock.left)
