@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +85,14 @@ def matching_axes(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]
         left, right = left[a:], right[b:]
 
 
+@lru_cache(maxsize=4096)
+def _reshaped(x: Type, shape: Shape) -> tuple[Type]:
+    negative = any(not isinstance(size, Expr) and size < 0 for size in shape)
+    if negative or (x.dims is not None and differ(x.size, product(shape))):
+        raise ModelError(f"cannot reshape {x} to {list(shape)}")
+    return (Type(x.dtype, shape),)
+
+
 @dataclass(frozen=True)
 class Reshape(Op):
     """The same elements in row-major order, under another shape."""
@@ -92,11 +101,7 @@ class Reshape(Op):
     shape: Shape
 
     def infer(self, *operands: Type) -> tuple[Type, ...]:
-        (x,) = operands
-        negative = any(not isinstance(size, Expr) and size < 0 for size in self.shape)
-        if negative or (x.dims is not None and differ(x.size, product(self.shape))):
-            raise ModelError(f"cannot reshape {x} to {list(self.shape)}")
-        return (Type(x.dtype, self.shape),)
+        return _reshaped(operands[0], self.shape)
 
     def access(self, *operands: Type) -> Access:
         (x,) = operands

@@ -90,8 +90,8 @@ class _Writer:
             if (source := self.name(value)) != name:
                 self.nodes.append(helper.make_node("Identity", [source], [name]))
         ends = zip(inputs[:declared], graph.inputs, strict=False), zip(outputs, graph.outputs, strict=True)
-        infos = ([_info(name, value.dtype, value.type.fixed) for name, value in side] for side in ends)
-        return helper.make_graph(self.nodes, next(self.fresh), *infos, initializer=self.tensors)
+        taken, given = ([_info(name, value.dtype, value.type.fixed) for name, value in side] for side in ends)
+        return helper.make_graph(self.nodes, next(self.fresh), taken, given, initializer=self.tensors)
 
     def body(self, graph: Graph, own: int, outer: Sequence[Value]) -> GraphProto:
         inputs = [*itertools.islice(self.fresh, own), *map(self.name, outer)]
@@ -326,7 +326,7 @@ def _scatter(w: _Writer, node: Node) -> None:
 @_writers.on(ops.Call)
 def _composite(w: _Writer, node: Node) -> None:
     op, (x, *_), attributes = node.op, node.inputs, dict(node.op.attributes)
-    axes = attributes.get("axes") or (attributes.get("axis"),)
+    axes: Any = attributes.get("axes") or (attributes.get("axis"),)
     order = (*(axis for axis in w.order(x) if axis not in axes), *axes)
     if op.name in ("softmax", "log_softmax"):
         name = w.emit("Softmax" if op.name == "softmax" else "LogSoftmax", w.name(x, order), axis=-1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nncore.errors import ModelError
-from nncore.ir import Shape, Value
+from nncore.ir import Array, Shape, Value
 from nncore.ir.dims import product
-from nncore.ir.types import I32
+from nncore.ir.types import I32, I64
 from nncore.ops import Builder, Scalar
 from nncore.ops.reductions import How
 from nncore.ops.scalar import select
@@ -22,10 +24,43 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, how: How | None = None) -> Value:
     depth = _depth(x, indices, 0)
+    box = _box(b.known(indices), x.shape[:depth]) if x.type.is_fixed else None
+    if box is not None:
+        return _scatter_box(b, x, box, b.reshape(updates, [*map(len, box), *x.shape[depth:]]), how)
     count, width = product(indices.shape[:-1]), product(x.shape[depth:])
     rows = b.reshape(x, [product(x.shape[:depth]), width])
     places = b.reshape(_flat(b, indices, x.shape[:depth]), [count, 1])
     return b.reshape(b.scatter(rows, places, b.reshape(updates, [count, width]), 0, how), x.shape)
+
+
+def _box(indices: Array | None, shape: Shape) -> list[Array] | None:
+    """The positions on each axis, if the indices are all their combinations in order, as for `x[a:b, c:d] = y`."""
+    if indices is None or indices.dtype == object or not indices.size:
+        return None
+    rows, sizes = indices.reshape(-1, len(shape)).astype(I64), np.array(shape)
+    if np.any((rows < -sizes) | (rows >= sizes)):
+        return None
+    rows = rows % sizes
+    box = [np.unique(column) for column in rows.T]
+    if product(map(len, box)) != len(rows):
+        return None
+    return box if np.array_equal(np.stack(np.meshgrid(*box, indexing="ij"), -1).reshape(rows.shape), rows) else None
+
+
+def _scatter_box(b: Builder, x: Value, box: list[Array], updates: Value, how: How | None) -> Value:
+    """One axis at a time, so that whole runs are moved and no element needs an index of its own."""
+    partial = [axis for axis, positions in enumerate(box) if len(positions) != x.shape[axis]]
+    if not partial:
+        return updates if how is None else b.apply(how, x, updates)
+    axis, places = partial[0], b.constant(box[partial[0]], I32)
+    if partial[1:]:
+        updates, how = _scatter_box(b, b.take(x, places, axis), box, updates, how), None
+    first, stop = int(box[axis][0]), int(box[axis][-1]) + 1
+    if how is None and stop - first == len(box[axis]):
+        parts = b.slice(x, axis, None, first), updates, b.slice(x, axis, stop, None)
+        return b.concat([part for part in parts if part.shape[axis] != 0], axis)
+    places = b.reshape(places, [-1 if each == axis else 1 for each in range(x.rank)])
+    return b.scatter(x, places, updates, axis, how)
 
 
 def _depth(x: Value, indices: Value, batch_axes: int) -> int:

@@ -185,6 +185,21 @@ def scatter(d):
 
 
 @problem
+def assignment_to_a_slice(d):
+    x = d.floats(3, 4, 5, 2)
+    box = [np.arange(size)[d.ints(0, 1) :: d.one(1, 1, 2, -1)] - d.one(0, size) for size in x.shape[: d.ints(1, 4)]]
+    indices = np.stack(np.meshgrid(*box, indexing="ij"), -1)
+    updates = d.floats(*indices.shape[:-1], *x.shape[len(box) :])
+    return "ScatterND", [x, indices, updates], {"reduction": d.one("none", "add", "max")}
+
+
+@problem
+def unfolding(d):
+    windows = np.arange(d.ints(1, 3))[:, None] + np.arange(d.ints(5, 12)) * d.ints(1, 2)
+    return "Gather", [d.floats(2, 30, 3), d.one(windows, windows.T)], {"axis": d.one(1, -2)}
+
+
+@problem
 def elementary(d):
     kind = d.one("Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Asin", "Acos", "Softplus", "Mish", "Selu", "Sign")
     return kind, [np.float32([0, 1, -1, 1e-6, -0.3, 0.999, 2, -20, 89, -89, 1e12, -3e30])], {}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from nncore.errors import ModelError
 from nncore.frontend.onnx.arguments import along, choose
 from nncore.frontend.onnx.registry import operator
@@ -15,15 +17,22 @@ from nncore.ops.builder import axis_of
 from nncore.ops.reductions import How
 from nncore.ops.scalar import select
 
+_MOST_RUNS = 8
 _REDUCTIONS: dict[str, How | None] = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
 
 
 @operator("Gather")
 def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     known = b.known(indices)
-    if known is not None and known.dtype != object:
-        indices = b.constant(known)  # then evenly spaced ones make a view
-    return b.take(x, indices, axis)
+    if known is None or known.dtype == object:
+        return b.take(x, indices, axis)
+    if known.ndim == 2 and known.size and known.min() >= 0:
+        # An exported `unfold` has a few long runs, each of which is a view.
+        across = int(known.shape[1] < known.shape[0])
+        runs = known.T if across else known
+        if len(runs) <= _MOST_RUNS < runs.shape[1] and not np.diff(runs, 2).any():
+            return b.stack([b.take(x, b.constant(run), axis) for run in runs], axis_of(axis, x.rank) + across)
+    return b.take(x, b.constant(known), axis)
 
 
 @operator("GatherElements")
