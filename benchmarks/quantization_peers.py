@@ -69,6 +69,11 @@ def tflite(model: Path, samples: Sequence[Sample]) -> Iterator[tuple[str, Run]]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     original = model.read_bytes()  # the calibrator keeps no reference to it
+    if any(
+        details["dtype"] in (np.float16, np.int8)
+        for details in Interpreter(model_content=original).get_tensor_details()
+    ):
+        return  # its weights are already compressed, which the quantiser cannot take
     for per_tensor in (False, True):
         with contextlib.suppress(Exception):
             calibrator = calibration.CalibrationWrapper(original, [], [])

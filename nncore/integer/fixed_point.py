@@ -16,7 +16,7 @@ from nncore.integer import tables
 from nncore.integer.linear import Sum, as_sum, is_whole
 from nncore.integer.pending import Pending, as_operand
 from nncore.ir import Array, DType, Value
-from nncore.ir.types import BOOL, F64, I32, I64, is_float
+from nncore.ir.types import BOOL, F64, I32, I64, bits, is_float, limits
 from nncore.ops import Rounding, Scalar
 from nncore.ops.scalar import apply, select
 
@@ -31,6 +31,10 @@ NEGLIGIBLE = 1 / 64
 
 class NeedsFloat(Exception):
     """The expression has no fixed-point form."""
+
+
+def _has_no_float(expression: Scalar) -> bool:
+    return not any(is_float(part.dtype) for part in expression.walk())
 
 
 class FixedPoint:
@@ -77,6 +81,8 @@ class FixedPoint:
             return self._term(select(self.condition(part.operands[0]), first, second), _ROOM, unit)
         if part.name == "cast" and part.operands[0].dtype == BOOL:
             return self._term(self.condition(part.operands[0]).cast(I32), 1, 1.0)
+        if part.name == "cast" and _has_no_float(whole := part.operands[0]) and bits(whole.dtype) <= 32:
+            return self._term(whole, max(map(abs, limits(whole.dtype))), 1.0)
         if not is_float(part.dtype) or part.name not in ("min", "max", "abs", "mul", "div", *STEEP):
             raise NeedsFloat
         sums = [self._sum(operand) for operand in part.operands]
@@ -98,7 +104,7 @@ class FixedPoint:
 
     def condition(self, part: Scalar) -> Scalar:
         """A bool expression of floats, on the integers."""
-        if part.name == "argument":
+        if _has_no_float(part):
             return part
         if part.name in ("and", "or", "xor", "not"):
             return apply(part.name, *map(self.condition, part.operands))

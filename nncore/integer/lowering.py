@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -92,10 +93,10 @@ class _Lowering:
             self.b.origin = node.origin
             ranked = all(value.type.dims is not None for value in (*node.inputs, *node.outputs))
             marked = isinstance(node.op, Quantize | Dequantize)
-            result = None
+            result: Value | Pending | None = None
             if marked and not ranked:
                 result = self._spelled(node)
-            elif marked or (ranked and any(value in self.pending for value in node.inputs)):
+            elif marked or (ranked and self._starts_from_integers(node)):
                 rule = _rules.get(node.op)
                 result = (rule(self, node) if rule else None) or _selection(self, node)
             if isinstance(result, Pending):
@@ -109,6 +110,10 @@ class _Lowering:
                     self._define(old, new)
         self.b.graph.interface = self.old.interface
         return self.b.finish(*[self.real(value) for value in self.old.outputs])
+
+    def _starts_from_integers(self, node: Node) -> bool:
+        converts = isinstance(node.op, Map) and node.output.dtype == F32 and node.output in self.ends_quantized
+        return (converts and self.fixed_point) or any(value in self.pending for value in node.inputs)
 
     def _with_lowered_bodies(self, node: Node) -> Op:
         """Constants that lie on a grid are dequantised inside each body, where a product may take them as they are."""
@@ -260,15 +265,15 @@ def _sum(self: _Lowering, node: Node) -> Pending | None:
     if op.how != "add" or op.dtype != F32 or stored is None or not stored[1].is_uniform or bits(stored[0].dtype) > 16:
         return None
     x, grid = stored
-    sizes = [window.size for window in op.windows] if isinstance(op, Pool) else [x.shape[axis] for axis in op.axes]
-    count = counts = product(sizes)
+    count = products.summed_count(op, x)
+    counts: Any = count
     if not isinstance(count, int):
         return None
     if isinstance(op, Pool) and grid.zero and any(window.before != 0 or window.after != 0 for window in op.windows):
         shape = [1 if window == Window() else size for window, size in zip(op.windows, x.shape, strict=True)]
         if not all(isinstance(size, int) for size in shape):
             return None
-        counts = op.reference(np.ones(shape, F32))  # type: ignore[arg-type]
+        counts = op.reference(np.ones(shape, F32))
     bound = self.bound(x) * count
     total = self.b.add(dataclasses.replace(op, dtype=I32 if bound < 2**30 else I64), x)
     return self.summed(total, bound, grid.scale, counts * grid.zero)

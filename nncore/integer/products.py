@@ -10,9 +10,10 @@ import numpy as np
 
 from nncore.integer.marks import Grid
 from nncore.integer.pending import Pending
-from nncore.ir import Array, Value
+from nncore.ir import Array, Dim, Value
+from nncore.ir.dims import product
 from nncore.ir.types import F32, I8, I16, I32, I64, arithmetic_type, bits, limits
-from nncore.ops import Builder, Conv, MatMul
+from nncore.ops import Builder, Conv, MatMul, Pool, Reduce
 
 
 def reach(grid: Grid) -> float:
@@ -24,6 +25,11 @@ def reach(grid: Grid) -> float:
 def depth_axes(op: Conv | MatMul, rank: int) -> tuple[int, ...]:
     """The axes of the weights that a product sums over."""
     return tuple(range(1, rank)) if isinstance(op, Conv) else (rank - 2,)
+
+
+def summed_count(op: Pool | Reduce, x: Value) -> Dim:
+    """The most elements that go into one sum."""
+    return product([window.size for window in op.windows] if isinstance(op, Pool) else [x.shape[a] for a in op.axes])
 
 
 def by_output(op: Conv | MatMul, array: Array) -> Array | None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nncore.integer.marks import Grid
-from nncore.integer.products import depth_axes
+from nncore.integer.products import depth_axes, summed_count
 from nncore.integer.selection import data_slots, on_integers
 from nncore.ir import Array, DType, Graph, Node, Value
 from nncore.ir.types import F32, F64, I8, I16, I32, I64, U8, U16, is_integer, limits
@@ -117,14 +119,14 @@ def _integer_node(
     if isinstance(op, Conv | MatMul) and not op.x_zero and not op.w_zero and values[1].type.is_fixed:
         span, field = _product_span(op, spans[0], values[1], spans[1]), "accumulator"
     elif isinstance(op, Pool | Reduce) and op.how == "add" and values[0].type.is_fixed:
-        sizes = [window.size for window in op.windows] if isinstance(op, Pool) else np.take(values[0].shape, op.axes)
-        span, field = _hull(_Span(0, 0), _Span(*(end * int(math.prod(sizes)) for end in spans[0]))), "dtype"  # type: ignore[arg-type]
+        count = operator.index(summed_count(op, values[0]))
+        span, field = _hull(_Span(0, 0), _Span(*(end * count for end in spans[0]))), "dtype"
     else:
         return None
     dtype = span.narrowest(I32, I64)
     if dtype is None or not span.fits(node.output.dtype):
         return None
-    return b.add(dataclasses.replace(op, **{field: dtype}), *values), span  # type: ignore[arg-type]
+    return b.add(dataclasses.replace(op, **{field: dtype}), *values), span
 
 
 def _product_span(op: Conv | MatMul, x: _Span, w: Value, w_span: _Span) -> _Span:
@@ -137,7 +139,9 @@ def _product_span(op: Conv | MatMul, x: _Span, w: Value, w_span: _Span) -> _Span
     return _Span(-most, most)
 
 
-def _integer_expression(expression: Scalar, operands: list[tuple[Value, _Span | None]]) -> tuple[Scalar, _Span | None]:
+def _integer_expression(
+    expression: Scalar, operands: Sequence[tuple[Value, _Span | None]]
+) -> tuple[Scalar, _Span | None]:
     """Each part becomes an integer with a span, or else keeps its type."""
     new: dict[Scalar, tuple[Scalar, _Span | None]] = {}
     for part in expression.walk():

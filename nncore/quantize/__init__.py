@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from nncore.ir import Array, Bindings, Graph
 from nncore.model import batch_names, fix, is_fixed, rebind
 from nncore.ops import ReadState
 from nncore.options import QuantizeOptions
+from nncore.passes import cost
 from nncore.progress import progress, tracked
-from nncore.quantize.calibration import Calibration, Run
+from nncore.quantize.calibration import Calibration, Compile
 from nncore.quantize.data import Samples, open_data
 from nncore.quantize.marking import Marking
-from nncore.quantize.precision import probe_count, raise_until
+from nncore.quantize.precision import raise_until
 from nncore.quantize.quality import Quality, measure
 from nncore.quantize.result import Quantized, float_layers
+from nncore.quantize.sensitivity import harms
 from nncore.quantize.sites import Site
 from nncore.samples import output_names
 
@@ -28,10 +30,12 @@ __all__ = ["Quantized", "quantize_graph"]
 _FEWEST_TO_HOLD_OUT = 20
 _MOST_HELD_OUT = 2000
 _MOST_OUTPUT_BYTES = 2**27
+_PROBING_MACS, _MOST_PROBES = 2 * 10**11, 64
+_VERIFIED = 6
 
 
-def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Callable[[Graph], Run]) -> Quantized:
-    """`compile_graph` makes a graph runnable on this computer. The data binds whatever the graph leaves open."""
+def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compile) -> Quantized:
+    """The data binds whatever the graph leaves open."""
     assert options.quantize and options.calibration is not None
     with open_data(options.calibration, graph) as data:
         notes = []
@@ -46,11 +50,11 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Callab
             raise UsageError("--max-accuracy-loss needs labels; save them in the calibration file, as `labels`")
         used, judged, held_out = _split(samples, graph)
         with progress("Preparing to calibrate"):
-            calibration = Calibration(graph, options.ranges, int(options.weights[3:]))  # type: ignore[arg-type]
+            calibration = Calibration(graph, options.ranges, int(options.weights[3:]))
         calibration.observe(tracked(samples.read(used), len(used), "Calibrating"), len(used), compile_graph)
         labels = None if samples.labels is None else samples.labels[judged]
         with progress("Measuring the error"):
-            reference = compile_graph(graph)
+            reference = compile_graph(graph).run
             exact = [reference(*sample) for sample in samples.read(judged)]
         before = measure(exact, exact, labels)
         qualities: dict[frozenset[tuple[Site, int]], Quality] = {}
@@ -58,7 +62,7 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Callab
         def quality(bits: Mapping[Site, int]) -> Quality:
             if (key := frozenset(bits.items())) not in qualities:
                 with progress("Rounding the weights and measuring the error"):
-                    run = compile_graph(lower(Marking(calibration, bits).graph(), fixed_point=True))
+                    run = compile_graph(lower(Marking(calibration, bits).graph(), fixed_point=True)).run
                     qualities[key] = measure(exact, (run(*sample) for sample in samples.read(judged)), labels)
             return qualities[key]
 
@@ -66,9 +70,11 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Callab
             return _meets(quality(bits), before, options)
 
         usual = bits = calibration.usual_bits(int(options.quantize[3:]))
-        probes = list(samples.read(judged[: probe_count(calibration)]))
+        probes = list(samples.read(judged[:_VERIFIED]))
         if not is_enough(bits):
-            bits = raise_until(calibration, usual, probes, is_enough)
+            work = 4 * len(usual) * sum(map(cost.macs, calibration.graph))
+            tried = list(samples.read(judged[: min(max(_PROBING_MACS // max(work, 1), 2), _MOST_PROBES)]))
+            bits = raise_until(usual, harms(calibration, usual, tried, compile_graph), is_enough)
             if not bits or not is_enough(bits):
                 raise Failure(
                     "only the float model is as good as was asked; lower --min-snr, or allow more accuracy loss"

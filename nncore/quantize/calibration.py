@@ -4,24 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from nncore.errors import Unsupported, UsageError
 from nncore.integer import Grid
 from nncore.ir import Array, Graph, Node, Value
-from nncore.ir.types import F32, F64
+from nncore.ir.types import F32, F64, I8
 from nncore.ops import Conv, constant_of
 from nncore.quantize.equalization import site_gains
-from nncore.quantize.grids import Method, choose_grid, covering
+from nncore.quantize.grids import TAIL, Method, choose_grid, covering
 from nncore.quantize.layers import in_layers, is_composite, is_curve, weights_of
 from nncore.quantize.observation import Moments, Spread, probed
 from nncore.quantize.sites import Site, all_nodes, find_sites
 from nncore.quantize.weights import channel_scales, round_weights
 from nncore.quantize.widths import usual_bits
 
-Run = Callable[..., Sequence[Array]]
+
+class Runnable(Protocol):
+    def run(self, *inputs: Array) -> Sequence[Array]: ...
+    def reset(self) -> None: ...
+
+
+Compile = Callable[[Graph], Runnable]
+"""Makes a graph runnable on this computer."""
 
 
 class Rounded(NamedTuple):
@@ -30,6 +37,8 @@ class Rounded(NamedTuple):
     steps: Array
     scale: Array
     correction: Array
+    real: Array
+    """The float weights that would do the same to an input without gains."""
 
 
 class Calibration:
@@ -44,7 +53,8 @@ class Calibration:
         self._moments: dict[Node, Moments] = {}
         self.gains, self.grid, self.rounded = cache(self._gains), cache(self._grid), cache(self._rounded)
 
-    def observe(self, samples: Iterable[Sequence[Array]], count: int, compile_graph: Callable[[Graph], Run]) -> None:
+    def observe(self, samples: Iterable[Sequence[Array]], count: int, compile_graph: Compile) -> None:
+        self._count = count
         self.spreads = {value: Spread(value, count) for site in self.sites for value in site.sources}
         observers: dict[Value, list[Spread | Moments]] = {value: [spread] for value, spread in self.spreads.items()}
         for node in all_nodes(self.graph):
@@ -53,7 +63,7 @@ class Calibration:
                 self._moments[node] = Moments(node, count)
                 observers.setdefault(node.inputs[0], []).append(self._moments[node])
         graph, order = probed(self.graph, list(observers))
-        run = compile_graph(graph)
+        run = compile_graph(graph).run
         for sample in samples:
             for value, array in zip(order, run(*sample), strict=True):
                 for observer in observers[value]:
@@ -78,9 +88,11 @@ class Calibration:
         leaves = site.is_port and any(value in self.graph.outputs for value in site.values)
         if leaves and all(is_composite(value.op) and value.op.name == "softmax" for value in site.sources) and samples:
             return covering(0, max(1, high), bits)
-        method = "minmax" if leaves or any(array.any() for array in site.constants) else self.method
+        method = self.method
+        if leaves or any(array.any() for array in site.constants):
+            method = "widen" if leaves and method == "mse" and self._count >= TAIL else "minmax"
         seen = sum(self.spreads[value].seen * self.spreads[value].channels for value in site.sources)
-        kept = 0 if site.is_port else sum(rows.size for rows in samples) / max(seen, 1)
+        kept = 0 if site.is_port and not leaves else sum(rows.size for rows in samples) / max(seen, 1)
         return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads), kept)
 
     def _rounded(self, node: Node, bits: int) -> Rounded:
@@ -107,10 +119,11 @@ class Calibration:
         scale = np.maximum(channel_scales(w, importance, self.weight_bits), bias / self.grid(site, bits).scale / 2**29)
         steps = round_weights(w / scale, covariance, moments.count if moments else 0, self.weight_bits)
         correction = ((w - steps * scale) * (mean * gain)[:, None]).sum(2)
-        steps = steps.reshape(arranged.shape)
-        return Rounded(
-            steps if isinstance(node.op, Conv) else np.moveaxis(steps, 0, -1), scale.ravel(), correction.ravel()
+        whole, real = (
+            np.moveaxis(each.reshape(arranged.shape), 0, 0 if isinstance(node.op, Conv) else -1)
+            for each in (steps.astype(I8), (steps * scale * gain[:, None]).astype(F32))
         )
+        return Rounded(whole, scale.ravel(), correction.ravel(), real)
 
 
 def _only_reader(site: Site, spreads: dict[Value, Spread]) -> Callable[[Array], Any] | None:

@@ -27,7 +27,7 @@ _GREATEST_GAIN = 32.0
 
 def site_gains(site: Site, spreads: Mapping[Value, Spread]) -> dict[Value, Array]:
     """The gain of each of a site's values, and of the sums over them. Empty if anything there cannot take gains."""
-    if site.is_port or site.is_nested or not site.sources or any(array.any() for array in site.constants):
+    if site.is_port or site.crosses or not site.sources or any(array.any() for array in site.constants):
         return {}
     low = min(spreads[value].low.min() for value in site.sources)
     high = max(spreads[value].high.max() for value in site.sources)
@@ -84,11 +84,13 @@ def _passed_on(node: Node | None, gains: Mapping[Value, Array]) -> Array | None:
         case Concat():
             parts = [ones if constant_of(part) is not None else gains[part] for part in node.inputs]
             shape = [max(part.shape[axis] if axis != op.axis else 1 for part in parts) for axis in range(x.rank)]
-            sizes = ([*shape[: op.axis], part.shape[op.axis], *shape[op.axis + 1 :]] for part in node.inputs)
-            return collapsed(np.concatenate(list(map(np.broadcast_to, parts, sizes)), op.axis))
+            sizes = ([*shape[: op.axis], part.type.fixed[op.axis], *shape[op.axis + 1 :]] for part in node.inputs)
+            return collapsed(
+                np.concatenate([np.broadcast_to(*pair) for pair in zip(parts, sizes, strict=True)], op.axis)
+            )
         case Pad():
             widths = [pair if size > 1 else (0, 0) for pair, size in zip(op.widths, gain.shape, strict=True)]
-            return np.pad(gain, widths, constant_values=1)  # type: ignore[call-overload]
+            return np.pad(gain, np.array(widths), constant_values=1)
         case Pool():
             mixed = [axis for axis, window in enumerate(op.windows) if window != Window()]
         case Reduce():

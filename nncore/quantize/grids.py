@@ -12,14 +12,14 @@ from nncore.integer import Grid
 from nncore.ir import Array
 from nncore.ir.types import F64, I8, I16
 
-Method: TypeAlias = Literal["mse", "minmax", "percentile"]
-METHODS = "mse", "minmax", "percentile"
+Method: TypeAlias = Literal["mse", "minmax", "percentile", "widen"]
+"""`widen` is `mse` that never clips what was seen."""
 _PERCENTILE = 99.99
 _HEADROOM = 2.0
 """At 16 bits, a bit is better spent on values that calibration did not see."""
 _CLIPPING_WEIGHT = 8.0
 """Clipping errors all point one way and hit the strongest features, so they harm more than rounding of equal power."""
-_TAIL = 16
+TAIL = 16
 _FRACTIONS = np.concatenate([np.geomspace(1, 0.25, 24, endpoint=False), np.geomspace(0.25, 2.0**-14, 25)])
 
 
@@ -53,15 +53,19 @@ def choose_grid(
         low, high = min(low, 0), max(high, 0)
     if bits == 16:
         low, high = low * _HEADROOM, high * _HEADROOM
-    if method != "mse" or (bits == 16 and reader is None):
+    if method not in ("mse", "widen") or (bits == 16 and reader is None):
         return covering(low, high, bits)
     if bits == 8 and (exact := _lattice(values, low, high)):
         return exact
-    error = _plain_error(values, low, high, kept) if reader is None else _error_after(reader, samples)
+    error = (
+        _plain_error(values, low, high, kept if method == "mse" else kept / _CLIPPING_WEIGHT)
+        if reader is None
+        else _error_after(reader, samples)
+    )
     if bits == 16:
         return min((covering(low * part, high * part, bits) for part in _FRACTIONS[::4]), key=error)
     best_low, best_high = low, high
-    parts = _FRACTIONS if reader else np.append(_FRACTIONS[:32], np.geomspace(1, 2, 13)[1:])
+    parts = _FRACTIONS if reader else np.append(np.geomspace(1, 2, 13), _FRACTIONS[1:32] if method == "mse" else [])
     for _ in range(2 if low and high else 1):
         if low:
             best_low = min(low * parts, key=lambda end: error(covering(end, best_high, bits)))
@@ -82,7 +86,7 @@ def _plain_error(values: Array, least: float, most: float, kept: float) -> Calla
     the last few values seen do.
     """
     ordered = np.sort(values[values != 0])
-    tails = [side[-_TAIL:] for side in (-ordered[ordered < 0][::-1], ordered[ordered > 0])]
+    tails = [side[-TAIL:] for side in (-ordered[ordered < 0][::-1], ordered[ordered > 0])]
     decays = [float((tail - tail[0]).mean()) if len(tail) else 0.0 for tail in tails]
 
     def unseen(margin: float, decay: float) -> float:

@@ -73,7 +73,7 @@ def ending_map(value: Value) -> Node | None:
 
 
 def in_layers(graph: Graph) -> Graph:
-    return _recut(_without_calls(passes.optimize(_without_calls(graph))))
+    return _recut(_without_calls(passes.optimize(_without_short_sums(passes.optimize(_without_calls(graph))))))
 
 
 def _without_calls(graph: Graph) -> Graph:
@@ -84,6 +84,32 @@ def _without_calls(graph: Graph) -> Graph:
             for old, new in zip(node.outputs, graph.inline(node.op.body, node.inputs, node), strict=True):
                 old.replace_uses(new)
             graph.remove(node)
+    return graph
+
+
+def _without_short_sums(graph: Graph) -> Graph:
+    """A sum of a few mapped values, such as a squared magnitude, becomes one map, and so needs no grid inside."""
+    for node in graph:
+        op, source = node.op, node.inputs[0].producer if node.inputs else None
+        if not (isinstance(op, Reduce) and op.how == "add" and op.dtype == F32 and len(op.axes) == 1):
+            continue
+        (axis,), x = op.axes, node.inputs[0]
+        if (
+            source
+            and isinstance(source.op, Map)
+            and x.use_count == 1
+            and x.dtype == F32
+            and x.shape[axis] in range(1, 5)
+        ):
+            b = Builder(graph, node, node.origin)
+            terms = [
+                b.add(
+                    source.op,
+                    *(each if each.shape[axis] == 1 else b.pick(each, axis, index, 1) for each in source.inputs),
+                )
+                for index in range(x.type.fixed[axis])
+            ]
+            node.output.replace_uses(b.map(lambda *terms: sum(terms[1:], terms[0]), *terms))
     return graph
 
 

@@ -13,7 +13,7 @@ from nncore.integer.linear import without_clamps
 from nncore.integer.pending import Pending, as_operand
 from nncore.integer.selection import data_slots
 from nncore.ir import Array, Graph, Node, Value
-from nncore.ir.types import F32, I8, I32, dtype_named
+from nncore.ir.types import F32, I32, dtype_named
 from nncore.ops import Builder, Conv, Map, ReadState, Variable, WriteState, constant_of
 from nncore.quantize.calibration import Calibration
 from nncore.quantize.layers import clamped, operands_of, weights_of
@@ -33,7 +33,7 @@ class Marking:
 
     def grid(self, item: Any) -> Grid | None:
         site = self._calibration.site_of.get(item)
-        return self._calibration.grid(site, self._bits[site]) if site in self._bits else None
+        return self._calibration.grid(site, self._bits[site]) if site and site in self._bits else None
 
     def is_computed(self, value: Value) -> bool:
         """Whether the value is the float result of a layer, and not an accumulator or a moved copy."""
@@ -85,7 +85,7 @@ class Marking:
             elif is_open(op):
                 places = [*node.inputs, *(value for body in op.bodies for value in body.inputs)]
                 places = places[: 2 * len(node.inputs) - len(places)] + places[len(node.inputs) :]
-                op = op.with_bodies(lambda body, node=node: self._marked(body, True, node.outputs))  # type: ignore[misc]
+                op = op.with_bodies(lambda body, node=node: self._marked(body, True, node.outputs))
                 made = b.node(op, *map(stored, node.inputs, places)).outputs
             elif weights_of(node) is not None:
                 made = (self._layer(b, node, real(node.inputs[0])),)
@@ -94,10 +94,10 @@ class Marking:
             elif isinstance(op, Map):
                 made = (self._map(b, node, [real(value) for value in node.inputs]),)
             else:
-                inputs, grid = [real(value) for value in node.inputs], data_slots(node) and self.grid(node.output)
-                for slot in data_slots(node) if grid else ():
-                    if constant_of(node.inputs[slot]) is not None:
-                        inputs[slot] = b.add(Dequantize(grid), stored(node.inputs[slot], node.output))  # type: ignore[arg-type]
+                inputs = [real(value) for value in node.inputs]
+                for slot in data_slots(node):
+                    if constant_of(node.inputs[slot]) is not None and (grid := self.grid(node.output)):
+                        inputs[slot] = b.add(Dequantize(grid), stored(node.inputs[slot], node.output))
                 made = b.node(op, *inputs).outputs
             for old, value in zip(node.outputs, made, strict=True):
                 define(old, value)
@@ -124,9 +124,7 @@ class Marking:
         else:
             rounded = self._calibration.rounded(node, 8 * x_grid.dtype.itemsize)
             dtype, scale = dtype_named(f"int{self._calibration.weight_bits}"), (rounded.scale * gain).astype(F32)
-            w = b.add(
-                Dequantize(Grid.of(dtype, scale.reshape(by_channel))), b.constant(rounded.steps.astype(I8), dtype)
-            )
+            w = b.add(Dequantize(Grid.of(dtype, scale.reshape(by_channel))), b.constant(rounded.steps, dtype))
             grid = Grid.of(I32, (x_grid.scale * scale).reshape(*[1] * (rank - 1), -1))
             whole = np.rint((bias + rounded.correction) * gain / grid.scale.ravel()).reshape(*[1] * (rank - 1), -1)
             biases = b.add(Dequantize(grid), b.constant(whole, I32))

@@ -82,7 +82,7 @@ class Moments:
         if isinstance(self._op, Conv):
             windows = self._op.windows
             if any(window.before or window.after for window in windows):
-                x = np.pad(x, [(0, 0), *((window.before, window.after) for window in windows), (0, 0)])  # type: ignore[call-overload]
+                x = np.pad(x, np.array([(0, 0), *((window.before, window.after) for window in windows), (0, 0)]))
             x = sliding_window_view(x, [window.reach for window in windows], range(1, len(windows) + 1))  # type: ignore[call-overload]
             strides = (slice(None, None, window.stride) for window in windows)
             x = x[:, *strides, :, *(slice(None, None, window.dilation) for window in windows)]

@@ -44,7 +44,7 @@ def measure(exact: Sequence[Sequence[Array]], results: Iterable[Sequence[Array]]
     for index, (wanted, got) in enumerate(zip(exact, results, strict=True)):
         totals += list(map(energies, wanted, got))
         if labels is not None:
-            right += np.count_nonzero(_classes(got[0], labels.shape[1]) == labels[index])
+            right += int(np.sum(_classes(got[0], labels.shape[1]) == labels[index]))
     return Quality([decibels(*pair) for pair in totals], None if labels is None else 100 * right / labels.size)
 
 

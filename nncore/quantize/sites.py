@@ -25,8 +25,8 @@ class Site:
     constants: list[Array] = field(default_factory=list)
     """What else gets into them: padding, tables, initial states."""
     is_port: bool = False
-    is_nested: bool = False
-    """Whether it reaches into a body or a variable."""
+    crosses: bool = False
+    """Whether it passes into or out of a body or a variable."""
 
     @property
     def readers(self) -> list[tuple[Node, int]]:
@@ -103,7 +103,7 @@ def find_sites(graph: Graph) -> dict[Any, Site]:
                 sites[item] = site
                 pending += neighbours[item]
                 site.is_port |= item in ports
-                site.is_nested |= not isinstance(item, Value) or item.graph is not graph
+                site.crosses |= getattr(item, "graph", None) is not getattr(start, "graph", graph)
                 if not isinstance(item, Value):
                     site.constants.append(item.initial)
                 elif isinstance(item.op, Pad):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 
+from nncore.integer.fixed_point import STEEP
 from nncore.ir import Graph, Node, Origin, Value
 from nncore.ops import Conv, Map, MatMul, Repeat
 from nncore.passes import cost
 from nncore.quantize.layers import accumulates, is_composite, is_curve
 from nncore.quantize.sites import Site
 
-_SMALL = 2**10
+_SMALL = 2**11
 """Elements."""
 _SPARE_WORK = 0.01
 """The share of all multiplications that may take 16-bit operands for precision's sake."""
@@ -36,9 +37,15 @@ def usual_bits(imported: Graph, sites: Sequence[Site], bits: int) -> dict[Site, 
             spare -= work[site] * wide
         else:
             fused = len(readers) == len(site.values) == 1 and _is_fused(site.values[0], readers[0])
-            wide = sizes[site] <= small or fused or any(is_composite(node.op) for node in readers)
+            wide = sizes[site] <= small or fused or any(map(_magnifies, readers))
         widths[site] = 16 if wide else bits
     return {site: widths[site] for site in sites}
+
+
+def _magnifies(node: Node) -> bool:
+    """Whether small errors in the node's input can become large ones."""
+    steep = isinstance(node.op, Map) and any(part.name in STEEP for part in node.op.expression.walk())
+    return steep or is_composite(node.op)
 
 
 def _loop_origins(graph: Graph, inside: bool) -> Iterator[Origin]:

@@ -22,7 +22,7 @@ from nncore.quantize.sites import all_nodes
 
 def quantized(graph, data, quantize="int8", **options):
     options = QuantizeOptions(quantize=quantize, calibration=data, **options)
-    return quantize_graph(graph, options, lambda graph: Golden(graph).run)
+    return quantize_graph(graph, options, Golden)
 
 
 @cache

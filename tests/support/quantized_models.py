@@ -125,4 +125,20 @@ def embedding():
     return parse(text, one=np.array([1]), **weights(table=(50, 8), w=(8, 3))), tokens
 
 
-MODELS = [convolutional, upsampling, transformer, recurrent, spectral, branching, embedding]
+def from_bytes():
+    text = """g (uint8[1, 3, 20] x) => (float[1, 2, 18] y) {
+        real = Cast<to = 1>(x)
+        centred = Sub(real, mean)
+        pairs = Conv(centred, w)
+        split = Reshape(pairs, shape)
+        squares = Mul(split, split)
+        power = ReduceSum<keepdims = 0>(squares, one)
+        y = Sqrt(power)
+    }"""
+    constants = {"mean": np.float32([[120], [128], [140]]), "shape": np.array([1, 2, 2, 18]), "one": np.array([1])}
+    return parse(text, **constants, **weights(w=(4, 3, 3))), np.random.default_rng(0).integers(
+        0, 256, (40, 1, 3, 20), np.uint8
+    )
+
+
+MODELS = [from_bytes, convolutional, upsampling, transformer, recurrent, spectral, branching, embedding]

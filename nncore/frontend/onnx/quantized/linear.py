@@ -100,7 +100,7 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(b: Builder, x: Value) -> tuple[Value, Value, Value]:
-    low, high = (b.reduce(how, x, range(x.rank), keep=False) for how in ("min", "max"))  # type: ignore[arg-type]
+    low, high = (b.reduce(how, x, range(x.rank), keep=False) for how in ("min", "max"))
 
     def step(low: Scalar, high: Scalar) -> Scalar:
         width = high.max(0) - low.min(0)

@@ -90,7 +90,7 @@ def _unpacked(packed: Array, bits: int, count: int) -> Array:
 def matmul_bits(
     b: Builder, x: Value, *inputs: Any, K: int, N: int, block_size: int, bits: int = 4, **hints: int
 ) -> Value:
-    packed, scales, zeros, groups, bias = (*inputs, *[None] * (5 - len(inputs)))
+    packed, scales, zeros, groups, bias = [*inputs, *[None] * 5][:5]
     if groups is not None or hints.get("weight_prepacked") or (zeros is not None and zeros.dtype != U8):
         raise Unsupported("only plain blocks with integer zero points are supported; quantise with the default options")
     w = _unpacked(b.array(packed, "the weights").reshape(N, -1), bits, K).T
