@@ -131,8 +131,9 @@ def _print(machine: Machine, loop: _Loop, unroll: int) -> Function:
 
 def _elements(asm: Assembler, loop: _Loop, count: int, held: list[Register], saturate: Saturate) -> None:
     out, table, *sources = asm.given
-    with asm.borrow((len(sources) + 1) * loop.per_channel) as loaded:
-        *factors, addend = held or loaded
+    one_by_one = loop.per_channel and asm.pipelined_loads == 1
+    with asm.borrow(1 if one_by_one else (len(sources) + 1) * loop.per_channel) as loaded:
+        *factors, addend = held or loaded * (len(sources) + 1 if one_by_one else 1)
         for burst in bursts(range(count), min(asm.free - 1, asm.pipelined_loads) // len(sources)):
             with asm.borrow(len(burst) * len(sources)) as values:
                 by_element = [values[start :: len(burst)] for start in range(len(burst))]
@@ -141,12 +142,16 @@ def _elements(asm: Assembler, loop: _Loop, count: int, held: list[Register], sat
                         asm.load(value, source, 0, dtype)
                         asm.advance(source, dtype.itemsize)
                 for operands in by_element:
-                    if loop.per_channel:
-                        asm.load_words((table, loaded))
-                    total = addend
+                    total = None if one_by_one else addend
                     for value, factor in zip(operands, factors, strict=True):
+                        if one_by_one or (loaded and total == addend):
+                            asm.load_words((table, loaded))
                         asm.multiply(value, value, factor, total)
                         total = value
+                    assert total
+                    if one_by_one:
+                        asm.load_words((table, loaded))
+                        asm.compute("add", total, total, addend)
                     saturate(total, total, loop.shift)
                     asm.store(total, out, 0, loop.result)
                     asm.advance(out, loop.result.itemsize)

@@ -1,0 +1,22 @@
+import pytest
+from support.register_layers import CORNERS, far_offsets, requantisations
+
+from nncore import testing
+
+
+@pytest.mark.slow
+class TestRv32imc(testing.Conformance):
+    target, count = "rv32imc", 16
+
+
+@pytest.mark.parametrize("kind", ["conv", "fully_connected", "add"])
+def test_a_few_layers_equal_the_golden_model(kind):
+    assert testing.check(testing.problem(kind, 0, "int8", 2), "rv32imc").verified
+
+
+@pytest.mark.parametrize(
+    "corner",
+    [pytest.param(each, marks=() if each in (far_offsets, requantisations) else pytest.mark.slow) for each in CORNERS],
+)
+def test_corner_cases_run_on_their_kernels(corner):
+    corner().check("rv32imc")

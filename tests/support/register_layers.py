@@ -1,0 +1,125 @@
+"""Layers that reach the corners of the kernels in `nncore.codegen.registers`, for any target that uses them."""
+
+import ml_dtypes
+import numpy as np
+
+from nncore import testing
+from nncore.ir import Interface, Origin, Port
+from nncore.ir.types import I8
+from nncore.ops import Builder, Rounding, Window
+from nncore.ops.requantize import finish, round_float, scale_float
+
+INT4 = np.dtype(ml_dtypes.int4)
+
+
+class Layers:
+    """Unconnected layers in one model. Each names words that its kernel and variant must contain."""
+
+    def __init__(self, seed=0):
+        self.b, self.random, self.outputs, self.expected = Builder(), np.random.default_rng(seed), [], {}
+        self.inputs = 0
+
+    def start(self, name, expected):
+        self.b.origin, self.expected[name] = Origin(name, "test"), expected
+
+    def input(self, shape, dtype=np.int8):
+        self.inputs += 1
+        return self.b.input(f"x{self.inputs}", dtype, shape)
+
+    def conv(self, name, expected, shape, outputs, windows, groups=1, w_type=np.int8, scale=None, bias=None, zero=-3):
+        self.start(name, expected)
+        x, most = self.input(shape), 7 if w_type == INT4 else 127
+        size = outputs, *(window.size for window in windows), shape[-1] // groups
+        w = self.b.constant(self.random.integers(-most - (most == 7), most + 1, size), w_type)
+        total, spread = self.b.conv(x, w, windows, groups, x_zero=7), most * np.sqrt(np.prod(size[1:]))
+        bias = self.random.normal(0, 10 * spread, outputs).astype(np.int32) if bias is None else np.int32(bias)
+        if scale is not None and np.asarray(scale).dtype == np.float32:
+            self.outputs.append(self.b.map(lambda x, c, s: scale_float(x + c, s, zero, I8), total, bias, scale))
+            return
+        fraction, exponent = np.frexp(self.random.uniform(0.5, 2, outputs) / spread if scale is None else scale)
+
+        def requantize(x, c, multiplier, shift):
+            return finish((x + c).rescale(multiplier, shift, Rounding.TWICE), zero, I8)
+
+        self.outputs.append(self.b.map(requantize, total, bias, np.int32(fraction * 2**31), np.int32(31 - exponent)))
+
+    def check(self, target, **options):
+        graph = self.b.finish(*self.outputs)
+        graph.interface = Interface(
+            tuple(Port(f"x{n}") for n in range(self.inputs)), tuple(Port(f"y{n}") for n in range(len(self.outputs)))
+        )
+        report = testing.check(graph, target, **options)
+        ran = {layer.name: f"{layer.kernel} {layer.variant}" for layer in report.layers}
+        assert report.verified
+        assert all(words in ran[name] for name, words in self.expected.items()), ran
+        return report
+
+
+def same(size, stride=1):
+    return Window(size, stride, before=(size - 1) // 2, after=size // 2)
+
+
+def requantisations():
+    """Scales that are powers of two make ties common, and no line rounds those to even."""
+    layers, ties = Layers(), np.float32(2.0 ** -np.arange(7, 11))
+    layers.conv("ties", "guarded", [1, 12, 12, 5], 4, [same(3), same(3)], scale=ties)
+    layers.conv("ties by channel", "guarded", [1, 16, 16, 4], 4, [same(3), same(3)], groups=4, scale=ties)
+    layers.conv("rectified", "multiply", [1, 5, 8], 6, [Window()], zero=-128)
+    scale, bias = [2.0**-9, 1.3 * 2.0**-24, 1.7 * 2.0**-23, 0.003], [5, 2**23 * 3, -(2**29), 2**30]
+    layers.conv("nearly dead", "multiply", [1, 7, 40], 4, [Window()], scale=scale, bias=bias)
+    return layers
+
+
+def far_offsets():
+    """Further than loads, stores and branches reach."""
+    layers = Layers()
+    layers.conv("wide depthwise", "depthwise", [1, 3, 9, 700], 700, [same(3), same(3)], groups=700)
+    layers.conv("large depthwise", "depthwise", [1, 9, 14, 3], 6, [same(9, 2), same(9)], groups=3)
+    layers.conv("wide result", "dense", [1, 7, 3], 2101, [Window()])
+    layers.conv("long rows", "dense", [1, 3, 1500, 3], 5, [Window(3), Window(2, 200)])
+    return layers
+
+
+def left_over_pixels():
+    layers = Layers()
+    for pixels in 2, 4, 5, 7, 11:
+        layers.conv(f"{pixels} in line", "dense", [1, pixels, 12], 5, [Window()])
+        layers.conv(f"{pixels} padded", "dense", [1, pixels, 3], 16, [same(3)])
+    layers.conv("one window", "dense", [1, 4, 5, 3], 7, [Window(3, 2, before=0), Window(2, 4, 3, 1)])
+    return layers
+
+
+def narrow_weights():
+    layers = Layers()
+    layers.conv("pixels", "4-bit", [1, 6, 6, 7], 9, [same(3), same(3)], w_type=INT4)
+    layers.conv("one pixel", "4-bit", [1, 1, 203], 67, [Window()], w_type=INT4)
+    return layers
+
+
+def maps():
+    layers = Layers()
+    b, numbers = layers.b, np.int32(layers.random.integers(-(2**15), 2**15, (3, 11)))
+
+    def weighted(x, y, first, second, addend):
+        return finish((x.cast(np.int32) * first + y.cast(np.int32) * second + addend) >> 15, 9, I8, low=-20)
+
+    def shifted(x, offset):
+        return round_float((x.cast(np.float32) * 0.37 + offset) / 0.41, 3, I8)
+
+    layers.start("by channel", "weighted sum")
+    layers.outputs.append(b.map(weighted, layers.input([9, 11]), layers.input([9, 11], np.uint8), *numbers))
+    layers.start("offsets", "table")
+    layers.outputs.append(b.map(shifted, layers.input([400, 3]), np.float32([0.5, -7.1, 20])))
+    return layers
+
+
+def max_pools():
+    layers = Layers()
+    for channels, dtype, window in (4, np.int8, Window(2, 2)), (11, np.uint8, same(3, 2)), (30, np.int8, same(3)):
+        layers.start(f"{channels} channels", "pool")
+        x = layers.input([2, 7, 8, channels], dtype)
+        layers.outputs.append(layers.b.pool("max", x, [Window(), window, window._replace(dilation=2), Window()]))
+    return layers
+
+
+CORNERS = requantisations, far_offsets, left_over_pixels, narrow_weights, maps, max_pools
