@@ -1,7 +1,7 @@
 """Runs each layer's C on its own, with every tensor, constant and scratch buffer in an allocation of its exact size.
 
-So the address sanitizer sees any access outside them. Each layer runs three times: whole, in parts, and with its
-output as near to an input as its `lead` allows.
+So the address sanitizer sees any access outside them. Each layer runs several times: whole, in parts, and with its
+output as near to an input as its `lead` allows, and a little further off.
 """
 
 import re
@@ -48,7 +48,11 @@ def _layer_source(number, choice, arrays):
     source = [f"static void layer{number}({', '.join(kind + name for name, kind in parameters.items())}) {{"]
     source += [code.body, "}", f"static void try{number}(void) {{"]
     leads = [(f"in{slot}", -(-lead // 8) * 8) for slot, lead in code.lead.items() if f"in{slot}" in operands]
-    runs = [(1, None, 0), *[(PARTS, None, 0)] * code.splits, *((1, *lead) for lead in leads)]
+    runs = [
+        (1, None, 0),
+        *[(PARTS, None, 0)] * code.splits,
+        *((1, x, lead + more) for x, lead in leads for more in (0, 16)),
+    ]
     for parts, overlapped, lead in runs:
         size = max(result.nbytes, lead + operands[overlapped].nbytes if overlapped else 0)
         source.append(f"{{ void *out = fresh({size});")

@@ -69,6 +69,10 @@ class SummingAssembler(Assembler):
     def subtract_vector(self, result: Register, subtrahend: Register, lanes: int) -> None:
         raise NotImplementedError
 
+    def split_nibbles(self, low: Register, both: Register, mask: Register) -> None:
+        """Leaves the low nibbles of `both` in `low` and the high ones in `both`, each times 16. `mask` holds 0xF0s."""
+        raise NotImplementedError
+
     def dot_across(self, total: Register, left: Register, right: Register, lanes: int, first: bool = False) -> None:
         """Adds the products of all the signed lanes to `total`, or to 0 if they are the `first`."""
         raise NotImplementedError

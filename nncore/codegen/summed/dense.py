@@ -4,7 +4,9 @@ and vector code finishes them from there."""
 from __future__ import annotations
 
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from nncore.codegen.overlap import row_major_lead, staged_lead
 from nncore.codegen.summed.assembler import Machine
@@ -19,12 +21,14 @@ from nncore.codegen.vector.staging import Staging, widest_copy
 from nncore.codegen.vector.sweep import Sweep
 from nncore.codegen.vector.tile import panel_loops
 from nncore.codegen.vector.writer import Pointer, Unfit, Writer
-from nncore.ir.types import I8, I16, I32, U8, limits
-from nncore.target import Code, Context, Layer
+from nncore.ir.types import I8, I16, I32, I64, U8, limits
+from nncore.target import Code, Context, Goal, Layer
 
 _MOST_PIXELS = 16
 _MOST_SUMS = 512
 _MOST_PATCH_BYTES = 2048
+_MOST_PIXELS_FOR_NIBBLES = 64
+"""Up to here, the flash that they save is worth more than the instructions that split them."""
 _STEP_COST = 1.75
 """Instructions for one step of one result: a dot product, and its share of the loads."""
 _UNROLL = {"speed": 12, "ram": 12, "flash": 2}
@@ -69,7 +73,7 @@ class _Dense:
         """The pixels whose inputs are staged together."""
         self.line = min(self.line, self.band)
         self.pixels = min(round_up(ceil_div(self.line, ceil_div(self.line, most)), 2), self.line)
-        self.panel = self._choose_panel(step, _UNROLL[context.goal])
+        self.panel = self._choose_panel(step, context.goal)
         self.epilogue = Epilogue.of(writer, layer, context, problem.outputs)
 
     def _sources(self) -> list[_Source]:
@@ -87,7 +91,7 @@ class _Dense:
                 found.append(_Source(Depth(lanes, problem.depth), staged, patch))
         return found
 
-    def _choose_panel(self, pixel_stride: int, unroll: int) -> Panel:
+    def _choose_panel(self, pixel_stride: int, goal: Goal) -> Panel:
         problem, rows = self.problem, min(self.pixels, 2)
         channels = min(len(self.machine.sums) // rows, round_up(problem.columns, self.writer.lanes))
         count, pixels = ceil_div(problem.columns, channels), round_up(self.pixels, rows)
@@ -95,12 +99,16 @@ class _Dense:
         tiles = min(range(1, room + room // 4 + 1), key=lambda n: ceil_div(count, n) * (n + 0.25))
         subtracts = problem.w.dtype == U8 and not self.byte_weights and 0 <= problem.w.zero < 256
         w_type = I8 if self.byte_weights else U8 if subtracts else I16
+        nibbles = within(problem.w.centred_span, (-8, 7)) and self.source.depth.lanes == self.machine.vector_bytes
+        nibbles = nibbles and (goal == "flash" or self.geometry.pixels <= _MOST_PIXELS_FOR_NIBBLES)
         factors = self.x_type, w_type, problem.w.zero * subtracts
-        return Panel(self.source.depth, *factors, rows, channels, tiles, pixel_stride, pixels, unroll)
+        return Panel(self.source.depth, *factors, rows, channels, tiles, pixel_stride, pixels, _UNROLL[goal], nibbles)
 
     def _packed_weights(self) -> Pointer:
         problem, staging = self.problem, self.sweep.staging
         starts = plan_sums(self.epilogue, problem, staging.fill if staging else problem.x.zero)
+        if self.panel.nibbles and int(np.abs(starts, dtype=I64).max()) + 1024 * problem.depth >= 2**27:
+            self.panel = replace(self.panel, nibbles=False)
         shape = problem.groups, problem.columns
         packed = self.panel.pack(problem.matrix.reshape(*shape, -1) + self.panel.w_zero, starts.reshape(shape))
         self.panels = ceil_div(problem.columns, self.panel.tiles * self.panel.channels)
@@ -115,8 +123,8 @@ class _Dense:
         return None
 
     def write(self) -> Code:
-        writer, problem, geometry, panel, source = self.writer, self.problem, self.geometry, self.panel, self.source
         self.weights = self._packed_weights()
+        writer, problem, geometry, panel, source = self.writer, self.problem, self.geometry, self.panel, self.source
         self.layout = Layout(1, writer.lanes * panel.most_pixels, writer.lanes, panel.most_pixels)
         self.recipe = self._recipe()
         self.sums = writer.scratch("sums", I32, panel.tiles * panel.most_pixels * panel.channels)
@@ -133,13 +141,13 @@ class _Dense:
                     whole = isinstance(length := end - line, int) and length % self.pixels == 0
                     count = self.pixels if whole else writer.integer("count", smaller(self.pixels, end - pixel))
                     self._write_pixels(block.x, pixel, count, block.image * geometry.pixels)
-        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
+        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)), self.pixels * problem.outputs)
         leads[0] = (
             staged_lead(self.layer, geometry.pixels, self.band)
             if self.sweep.staging
             else row_major_lead(self.layer, 0, self.pixels)
         )
-        form = f"{panel.pixels}x{panel.channels}, {panel.depth.lanes} lanes"
+        form = f"{panel.pixels}x{panel.channels}, {panel.depth.lanes} lanes" + ", nibbles" * panel.nibbles
         variant = (
             form + ", patches" * bool(source.patch) + (self.epilogue.note or ", finished in C" * (self.recipe is None))
         )

@@ -129,8 +129,9 @@ class _Depthwise:
                     self._write_strip(
                         self.staged + left * (across.stride * geometry.channels), row + left, pixels, count
                     )
-        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
-        leads[0] = staged_lead(self.layer, geometry.pixels, band * geometry.pixels // length)
+        block = band * geometry.pixels // length
+        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)), block * self.problem.outputs)
+        leads[0] = staged_lead(self.layer, geometry.pixels, block)
         return writer.code(lead=leads, variant=f"{layout.rows}x{layout.pixels}")
 
     def _write_strip(self, x: Pointer, row: Int, pixels: Int, rows: Int) -> None:

@@ -54,6 +54,8 @@ class Panel:
     most_pixels: int
     """Of one call. The sums are laid out `[tile, most_pixels, channel]`."""
     unroll: int
+    nibbles: bool = False
+    """Two channels share each byte of weights, and their sums are 16 times too large until they are stored."""
 
     def pack(self, weights: Array, starts: Array) -> Array:
         """The bytes for `[groups, columns, depth]` weights, and the `[groups, columns]` starts of their sums."""
@@ -65,6 +67,8 @@ class Panel:
         is_new = (places >= np.arange(len(places))[:, None] * depth.lanes) & (places < depth.run)
         steps = runs[..., np.where(is_new, places, depth.run)].reshape(-1, self.channels, depth.steps, depth.lanes)
         first = np.tile(np.pad(starts, ((0, 0), (0, spare))).reshape(-1, self.channels), self.pixels)
+        if self.nibbles:
+            first, steps = first * 16, steps[:, 1::2] * 16 + (steps[:, ::2] & 15)
         parts = first.astype(I32), steps.swapaxes(1, 2).astype(self.w_type).reshape(len(first), -1)
         return np.hstack([np.ascontiguousarray(part).view(U8) for part in parts]).ravel()
 
@@ -79,7 +83,8 @@ class _Printer:
         self.asm, self.panel, self.depth = asm, panel, panel.depth
         self.sums = asm.sums[: panel.pixels * panel.channels]
         self.vectors = list(asm.vectors)
-        self.zero = self.vectors.pop() if panel.w_zero else None
+        self.constant = self.vectors.pop() if panel.w_zero or panel.nibbles else ""
+        self.low_nibbles = self.vectors.pop() if panel.nibbles else ""
         self.passing, self.weight = self.vectors[: panel.pixels], self.vectors[panel.pixels]
         self.held: dict[tuple[int, int], Register] = {}
         """By pixel and place, the inputs that stay in registers for all the tiles."""
@@ -89,9 +94,9 @@ class _Printer:
         count, first, self.w, self.out = asm.reserve_sums()
         remaining = asm.variable(count, held=False)
         self.x = [first, *asm.take(panel.pixels - 1)]
-        if self.zero:
-            asm.splat(self.zero, zero := asm.constant(panel.w_zero), self.depth.lanes)
-            asm.release(zero)
+        if self.constant:
+            asm.splat(self.constant, value := asm.constant(panel.w_zero or 0xF0), self.depth.lanes)
+            asm.release(value)
         stride = panel.pixel_stride * panel.x_type.itemsize
         again, done = asm.new_label(), asm.new_label()
         asm.place(again)
@@ -104,7 +109,7 @@ class _Printer:
                 asm.place(alone)
         self._write_tiles()
         if panel.most_pixels > panel.pixels:
-            tile_bytes = 4 * len(self.sums) + panel.channels * self.depth.steps * self._weight_step
+            tile_bytes = 4 * len(self.sums) + (panel.channels >> panel.nibbles) * self.depth.steps * self._weight_step
             asm.advance(self.w, -panel.tiles * tile_bytes)
             asm.advance(self.out, 4 * panel.channels * (panel.pixels - panel.tiles * panel.most_pixels))
             asm.advance(first, panel.pixels * stride)
@@ -140,6 +145,8 @@ class _Printer:
                 self._write_steps(places, 0)
             else:
                 self._write_taps(depth.taps)
+            for total in self.sums if panel.nibbles else ():
+                asm.compute("sar", total, total, 4)
             asm.store_sums(self.sums, self.out)
             asm.advance(self.out, 4 * panel.channels * (panel.most_pixels - panel.pixels))
 
@@ -173,15 +180,24 @@ class _Printer:
         self.asm.advance(pointer, place * size)
         self.asm.load_vector(register, pointer, self.panel.x_type, self.depth.lanes, (step - place) * size)
 
+    def _next_weight(self, channel: int) -> Register:
+        asm, panel, lanes = self.asm, self.panel, self.depth.lanes
+        if panel.nibbles and channel % 2:
+            return self.weight
+        asm.load_vector(self.weight, self.w, panel.w_type, lanes, self._weight_step)
+        if panel.w_zero:
+            asm.subtract_vector(self.weight, self.constant, lanes)
+        if panel.nibbles:
+            asm.split_nibbles(self.low_nibbles, self.weight, self.constant)
+        return self.low_nibbles or self.weight
+
     def _write_steps(self, places: Sequence[int], step: int) -> None:
         asm, panel, lanes = self.asm, self.panel, self.depth.lanes
         for number, place in enumerate(places):
             for channel in range(panel.channels):
-                asm.load_vector(self.weight, self.w, panel.w_type, lanes, self._weight_step)
-                if self.zero:
-                    asm.subtract_vector(self.weight, self.zero, lanes)
+                weight = self._next_weight(channel)
                 for pixel, passing in enumerate(self.passing):
                     if not channel and (pixel, place) not in self.held:
                         self._load(passing, pixel, place, step * (number == len(places) - 1))
                     x = self.held.get((pixel, place), passing)
-                    asm.dot_across(self.sums[pixel * panel.channels + channel], x, self.weight, lanes)
+                    asm.dot_across(self.sums[pixel * panel.channels + channel], x, weight, lanes)

@@ -144,7 +144,7 @@ class _Dense:
         ):
             for column, count in panel_loops(writer, problem.columns, self.width, panels):
                 self._write_panel(block._replace(x=block.x + group * problem.channels), group, column, count)
-        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
+        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)), size * problem.outputs)
         if self.frugal and not shared:
             leads[0] = row_major_lead(self.layer, 0, size)
         return writer.code(lead=leads, splits=bool(shared), variant=f"{self.tile}, {product}{self.epilogue.note}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from nncore.codegen.vector import float_line
 from nncore.codegen.vector.index import Int, dense_strides, offset_of, round_up
-from nncore.codegen.vector.lanes import INT32, Span, lane_type
+from nncore.codegen.vector.lanes import INT32, Span, lane_type, rounds_in_one
 from nncore.codegen.vector.lowering import Lowering
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array, Value
@@ -55,18 +55,22 @@ def span_of(value: Value, context: Context) -> Span | None:
     return int(np.min(low)), int(np.max(high))
 
 
-def in_place_leads(layer: Layer, slots: Sequence[int]) -> dict[int, int]:
-    """Among operands that are read element by element, those that the output may replace."""
+def in_place_leads(layer: Layer, slots: Sequence[int], disorder: int = 0) -> dict[int, int]:
+    """Among operands that are read element by element, those that the output may replace.
+
+    The output may start anywhere from its lead on down, so the lead covers the `disorder`: the longest run of
+    results that the kernel does not write in order.
+    """
     result = layer.output.type
     return {
-        slot: 0
+        slot: disorder * result.dtype.itemsize
         for slot in slots
         if layer.inputs[slot].type.size == result.size and layer.inputs[slot].dtype.itemsize == result.dtype.itemsize
     }
 
 
 class Epilogue:
-    """`expression` reads `operands` by their keys, and perhaps `total`. Call `plan`, or a `fit` that succeeds, before writing anything."""
+    """`expression` reads `operands` by their keys, and perhaps `total`. Call `plan` or a successful `fit` first."""
 
     def __init__(
         self,
@@ -124,7 +128,7 @@ class Epilogue:
         """
         assert self.total is not None
         isa, parts = self.writer.isa, self.expression.walk()
-        if not self._is_large or not isa.find("fma", "f32", "f32", "f32") or isa.find("rounding_high", "i32", "i32"):
+        if not self._is_large or not isa.find("fma", "f32", "f32", "f32") or rounds_in_one(isa):
             return None
         constants = [self.operands[n].per_column if n in self.operands else None for n in range(self.total.detail + 1)]
         part = self.total
@@ -133,7 +137,7 @@ class Epilogue:
             exact = match_requantization(part, self.total, constants, self.shape[-1]) if part.dtype == I32 else None
             if exact and exact.high - exact.low < 256 and not exact.bias.any():
                 line = float_line.fit(exact, low, high, most_gain if np.any(most_gain) else 128, limit)
-                self._line = line and (part, line, (exact.low, exact.high), bool(np.any(most_gain)))
+                self._line = (part, line, (exact.low, exact.high), bool(np.any(most_gain))) if line else None
                 break
         self.plan(as_float=limit < 2**31)
         self._line = self._line if self.lowered else None
@@ -186,7 +190,7 @@ class Epilogue:
         return result
 
     def _check_words(self, lowered: Scalar) -> None:
-        if not self.writer.isa.find("store", self._target(0, 0).type, lane_type(lowered)):
+        if not self.writer.isa.find("store", self.target(0, 0).type, lane_type(lowered)):
             raise Unfit(f"{self.writer.isa.name} cannot store {self.out.dtype}")
         for part in lowered.walk():
             operand = self.operands.get(part.detail) if part.name == "argument" else None
@@ -252,7 +256,7 @@ class Epilogue:
         for index, known in enumerate(shared or self.shared(column, count)):
             at = index * writer.lanes
             results.append(self.compute(totals[index : index + 1], row, column + at, count - at, known))
-        writer.store(self._target(row, column), results, count)
+        writer.store(self.target(row, column), results, count)
 
     def compute(
         self, total: Sequence[Vector], row: Int, column: Int, count: int, known: Mapping[Scalar, Vector]
@@ -296,7 +300,7 @@ class Epilogue:
         *strides, step = dense_strides(operand.shape)
         return operand.pointer + offset_of(row, self.shape[:-1], strides) + column * step
 
-    def _target(self, row: Int, column: Int) -> Pointer:
+    def target(self, row: Int, column: Int) -> Pointer:
         return _as_stored(self.out + row * self.shape[-1] + column)
 
     def _finish_elements(self, totals: Pointer, row: Int, column: Int, count: int) -> None:

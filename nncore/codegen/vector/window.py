@@ -24,7 +24,7 @@ from nncore.codegen.vector.lanes import INT32, Span, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, weight_form
 from nncore.codegen.vector.tile import start_sums
-from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, shares
 from nncore.ir import Array, DType
 from nncore.ir.types import F32, I16, I32, I64, is_integer, limits
 from nncore.ops import Conv, Pool, Window
@@ -34,7 +34,6 @@ from nncore.target import Code, Context, Layer
 _EXACT_IN_FLOAT = 2**24
 _MOST_KINDS = 4
 """Of tiles in a line, each of which is code of its own."""
-_LEAST_SHARED_WORK = 60_000
 
 
 @dataclass(frozen=True)
@@ -183,7 +182,7 @@ class _Slider:
         writer, geometry, layer = self.writer, self.geometry, self.layer
         sizes = [geometry.images, *geometry.positions[:-1]]
         work = geometry.images * geometry.pixels * geometry.taps * geometry.channels
-        split = self.context.shares(work, _LEAST_SHARED_WORK) and math.prod(sizes) > 1
+        split = shares(self.context, 3 * work) and math.prod(sizes) > 1
         blocks = ceil_div(geometry.channels, self.width)
         weights = self._packed_weights(blocks)
         with writer.loop("line", *writer.share(math.prod(sizes), split)) as line:
@@ -204,7 +203,7 @@ class _Slider:
                     totals = self._write_tile(x + channel, own, place, (start, pixel, pixels), channel)
                     self.epilogue.finish_tile(totals, line * self.along.positions + pixel, pixels, channel, self.width)
         slots = range(len(layer.node.inputs), len(layer.inputs))
-        leads = in_place_leads(layer, slots) if geometry.channels % self.width == 0 else {}
+        leads = in_place_leads(layer, slots, self.pixels * geometry.channels)
         if self.context.target.frugal and not split:
             run = self.pixels * ceil_div(geometry.channels, (layer.output.type.fixed or (1,))[-1])
             leads[0] = row_major_lead(layer, 0, run)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
+from nncore.codegen.vector.epilogue import Epilogue
 from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, strides_of
 from nncore.codegen.vector.index import Int, ceil_div, round_up, smaller
 from nncore.codegen.vector.interpolation import Interpolation
@@ -160,17 +160,18 @@ class _Winograd:
         self.sum_size = self.entries * self.width + _CACHE_LINE // 4
         sums = writer.scratch("sums", F32 if self.floats else I32, self.batch * self.sum_size)
         size = sweep.block_size(self.batch, writer.isa.caches[1] // 8)
-        with sweep.blocks(rows, size, shared, self.step) as block:
-            with writer.loop("patch", block.start, block.end, self.batch) as first:
-                count = writer.integer("count", smaller(self.batch, block.end - first))
-                self._transform_inputs(block, first, count, inputs)
-                for column, columns in panel_loops(writer, problem.columns, self.width):
-                    self._multiply(inputs, sums, count, column, ceil_div(columns, writer.lanes))
-                    with writer.loop("n", 0, count) as patch:
-                        self._finish(block.image, first + patch, sums + patch * self.sum_size, column, columns)
-        leads = in_place_leads(self.layer, range(2, len(self.layer.inputs)))
+        with (
+            sweep.blocks(rows, size, shared, self.step) as block,
+            writer.loop("patch", block.start, block.end, self.batch) as first,
+        ):
+            count = writer.integer("count", smaller(self.batch, block.end - first))
+            self._transform_inputs(block, first, count, inputs)
+            for column, columns in panel_loops(writer, problem.columns, self.width):
+                self._multiply(inputs, sums, count, column, ceil_div(columns, writer.lanes))
+                with writer.loop("n", 0, count) as n:
+                    self._finish(block.image, first + n, sums + n * self.sum_size, column, columns)
         patch = "x".join(map(str, self.outputs)) + " outputs"
-        return writer.code(lead=leads, splits=bool(shared), variant=f"{self.tile}, {patch}{self.epilogue.note}")
+        return writer.code(splits=bool(shared), variant=f"{self.tile}, {patch}{self.epilogue.note}")
 
     def _transform(self, transform: Transform, source: Pointer, strides: Sequence[int], lane: str) -> Iterator[Vector]:
         """Down the columns of a patch, if it has two axes, and then along each row."""

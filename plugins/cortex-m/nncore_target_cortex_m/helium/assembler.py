@@ -153,6 +153,10 @@ class HeliumAssembler(Thumb2, api.SummingAssembler):
     def subtract_vector(self, result: str, subtrahend: str, lanes: int) -> None:
         self.emit(f"vsub.i{128 // lanes} {result}, {result}, {subtrahend}")
 
+    def split_nibbles(self, low: str, both: str, mask: str) -> None:
+        self.emit(f"vshl.i8 {low}, {both}, #4")
+        self.emit(f"vand {both}, {both}, {mask}")
+
     def dot_across(self, total: str, left: str, right: str, lanes: int, first: bool = False) -> None:
         self.emit(f"vmlav{'' if first else 'a'}.s{128 // lanes} {total}, {left}, {right}")
 
