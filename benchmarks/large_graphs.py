@@ -27,11 +27,11 @@ KINDS = {
 
 
 def model_of(steps: list[tuple[str, ...]], count: int) -> onnx.ModelProto:
-    rng, shape = np.random.default_rng(0), [1, 8, 4, 8]
-    sizes = {"vector": [8], "matrix": [8, 8], "filters": [8, 8, 1, 1]}
+    rng, shape = np.random.default_rng(0), [1, 16, 4, 16]
+    sizes = {"vector": [16], "matrix": [16, 16], "filters": [16, 16, 1, 1]}
     constants = {name: rng.normal(size=size).astype(np.float32) for name, size in sizes.items()}
     constants |= {"scale": np.array(0.1, np.float32), "zero": np.array(0, np.uint8), "shape": np.array(shape)}
-    constants["bytes"] = rng.integers(0, 3, [8, 8], np.uint8)
+    constants["bytes"] = rng.integers(0, 3, [16, 16], np.uint8)
     nodes = []
     for index, (operator, *others) in zip(range(count), itertools.cycle(steps)):
         others = [f"v{index + 1 - len(steps)}" if name == "skip" else name for name in others]

@@ -17,6 +17,7 @@ PAGES = {
     "commands": None,
     "python": None,
     "packages": None,
+    "quantization": None,
     "targets": None,
     "pytorch": "torch",
     "keras": "tensorflow",

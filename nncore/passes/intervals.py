@@ -26,7 +26,8 @@ class Interval(NamedTuple):
 
     @staticmethod
     def of(low: Any, high: Any, nan: bool = False) -> Interval:
-        low, high = np.broadcast_arrays(exact(low), exact(high))
+        ends = (exact(low),) * 2 if low is high else (exact(low), exact(high))
+        low, high = ends if ends[0].shape == ends[1].shape else np.broadcast_arrays(*ends)
         return Interval(low, high, nan)
 
     @property
@@ -86,7 +87,7 @@ def of_parts(expression: Scalar, arguments: Sequence[Interval]) -> dict[Scalar, 
 def step(part: Scalar, operands: Sequence[Interval]) -> Interval:
     """Bounds for the outermost operation of `part`."""
     if part.name == "literal":
-        return whole_type(part.dtype) if part.value != part.value else Interval.of(part.value, part.value)
+        return _of_literal(part)
     if part.name == "lookup":
         first, last = np.clip([operands[0].least, operands[0].most], 0, len(part.table) - 1).astype(int)
         entries = exact(part.table[first : last + 1])
@@ -100,6 +101,12 @@ def step(part: Scalar, operands: Sequence[Interval]) -> Interval:
         result = result and wrapped(result, part.dtype)
     result = result or whole_type(part.dtype)
     return result if is_float(part.dtype) else _with_points(part, operands, result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_literal(part: Scalar) -> Interval:
+    value = part.value
+    return whole_type(part.dtype) if value != value else Interval.of(value, value)
 
 
 def _with_points(part: Scalar, operands: Sequence[Interval], result: Interval) -> Interval:
@@ -122,7 +129,9 @@ def _hull(ends: Sequence[Array], nan: bool = False) -> Interval:
 
 def _corners(function: Callable[..., Array], operands: Sequence[Interval]) -> Interval:
     """For a function that is monotone in each operand while the others stay put."""
-    ends = [exact(function(*corner)) for corner in itertools.product(*(x[:2] for x in operands))]
+    ends = [
+        exact(function(*corner)) for corner in itertools.product(*(x[: 1 if x.low is x.high else 2] for x in operands))
+    ]
     return _hull(ends, any(x.nan for x in operands))
 
 

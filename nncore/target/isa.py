@@ -37,7 +37,7 @@ class Instruction:
     temporaries: int = 0
     """Registers that it uses besides its operands and result."""
     length: int = 1
-    """Of a `dot`: how many machine instructions it takes."""
+    """Of a `dot` or a `rounding_high`: how many machine instructions it takes."""
     pair_limit: int | None = None
     """Of a `dot` that saturates: it is right only while no pair of neighbouring products has a larger sum."""
 

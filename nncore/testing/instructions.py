@@ -51,7 +51,7 @@ def _faults(target: Target, isa: Isa, cc: str | None, level: str) -> list[str]:
         results.append(b.map(lambda byte, salt=number % 255 + 1: byte ^ salt, b.input(f"x{number}", U8, [size])))
         probes[f"x{number}"] = probe
         inputs.append(np.frombuffer(bytes(probe.given).ljust(size), U8))
-    kernel = Kernel("probe", (Map,), lambda layer, _: probes[layer.inputs[0].name].code(layer.output.type.nbytes))
+    kernel = Kernel("probe", (Map,), lambda layer, _: probes[str(layer.inputs[0].name)].code(layer.output.type.nbytes))
     program = compile_graph(b.finish(*results), dataclasses.replace(target, kernels=(kernel,)))
     with build_harness(program, cc, level) as harness:
         outputs = harness.run([inputs]).runs[0].outputs
@@ -141,8 +141,8 @@ class _Probe:
                 return np.where(rng.random(size) < 0.4 * (not tame), rng.choice(_ODD_FLOATS, size), usual).astype(dtype)
         low, high = span or limits(dtype)
         reach = (2, 300, 70_000, 2**31)[min(self._round, 3)]
-        usual = rng.integers(max(low, -reach), min(high, reach) + 1, size)
-        return np.where(rng.random(size) < 0.1 * self._round, rng.choice([low, high], size), usual).astype(dtype)
+        whole = rng.integers(max(low, -reach), min(high, reach) + 1, size)
+        return np.where(rng.random(size) < 0.1 * self._round, rng.choice([low, high], size), whole).astype(dtype)
 
     def _memory(self, dtype: DType, size: int, span: tuple[int, int] | None = None) -> _Known:
         """Aligned for one element and, in turn, for no more."""
@@ -192,8 +192,8 @@ class _Probe:
             wanted = MEANINGS[word.name](*operands)
             if word.means and word is self.instruction:
                 dtype = BOOL if word.result == "mask" else Lane.of(word.result.replace("void", word.operands[0])).dtype
-                pair = (np.asarray(x).astype(dtype) for x in (word.means(*operands), wanted))
-                self._disagrees |= not np.array_equal(*pair, equal_nan=dtype.kind == "f")
+                own, usual = (np.asarray(x).astype(dtype) for x in (word.means(*operands), wanted))
+                self._disagrees |= not np.array_equal(own, usual, equal_nan=dtype.kind == "f")
         return wanted
 
     def _apply(self, word: Instruction, *operands: _Known) -> _Known:

@@ -205,13 +205,19 @@ class Problems:
         gain, offset = values(self.rng, F32, [2, x.shape[-1]])
         return self.b.map(lambda y, gain, offset: y * gain + offset, y, gain, offset)
 
+    def argmax(self):
+        x = self.input(self.pick(I8, U8, I32, F32, F32), [self.between(1, 20), self.between(16, 60)])
+        if x.dtype == F32:  # with ties, zeros of both signs and NaNs
+            x = self.b.map(lambda x: select(x < -2.3, np.nan, apply("ceil", x.min(0))), x)
+        return self.b.sort(x, 1, descending=self.pick(True, False), count=1)
+
     def transpose(self):
         x = self.input(F32, [self.between(1, 3), self.between(16, 40), self.between(1, 3), self.between(16, 40)])
         return self.b.transpose(x, self.pick([0, 3, 1, 2], [0, 2, 3, 1], [3, 2, 1, 0]))
 
 
 KINDS = (
-    "conv unit_stride_conv thin_conv pointwise depthwise matmul add map pool reduce normalize transpose".split()  # noqa: SIM905
+    "conv unit_stride_conv thin_conv pointwise depthwise matmul add map pool reduce argmax normalize transpose".split()  # noqa: SIM905
 )
 
 

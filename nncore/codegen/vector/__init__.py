@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nncore.codegen.vector import across, dense, maps, packed_pool, transpose, window, winograd
+from nncore.codegen.vector import across, argmax, dense, maps, packed_pool, transpose, window, winograd
 from nncore.codegen.vector.writer import Unfit, Writer
-from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, View
+from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, Sort, View
 from nncore.target import Code, Context, Declined, Kernel, Layer
 from nncore.target.isa import SCALAR
 
@@ -48,6 +48,7 @@ KERNELS = (
     _kernel("pool", (Pool, Reduce), window.pool),
     _kernel("pool", (Pool,), window.pool, one_lane=True),
     _kernel("rows", (Reduce,), across.reduce_rows),
+    _kernel("argmax", (Sort,), argmax.generate),
     _kernel("map", (Map,), maps.generate),
     _kernel("transpose", (View,), transpose.generate),
 )

@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from nncore.codegen.vector.epilogue import Epilogue, span_of
 from nncore.codegen.vector.index import Int, ceil_div, round_up
-from nncore.codegen.vector.problem import LEAST_SHARED_WORK, Problem
+from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.sweep import Sweep
 from nncore.codegen.vector.tile import start_sums
 from nncore.codegen.vector.window import combining_lane
-from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of, shares
 from nncore.ir.types import F32, I32
-from nncore.ops.scalar import apply, argument
 from nncore.target import Code, Context, Layer
 
 _CHAINS = 4
 """Sums that are under way at once, which hides the latency of each."""
 
 
-def combine_lanes(writer: Writer, how: str, square: Pointer, lane: str) -> Vector:
-    """Lane i of the result combines all of row i of a square of `lanes` by `lanes` elements."""
+def transposed(writer: Writer, square: Pointer) -> list[Vector]:
+    """The columns of a square of `lanes` by `lanes` elements."""
     lanes, turned = writer.lanes, writer.array(square.dtype, writer.lanes**2)
     if writer.isa.find("transpose", turned.type, "int", square.type, "int"):
         writer.word("transpose", turned, count_of(lanes), square, count_of(lanes))
-        return _combine(writer, how, [writer.load(turned + row * lanes, lane) for row in range(lanes)])
-    both = apply(how, argument(0, square.dtype), argument(1, square.dtype))
-    with writer.loop("i", 0, lanes) as row:
-        result = (turned + row).element
-        writer.line(f"{result} = {(square + row * lanes).element};")
-        with writer.loop("j", 1, lanes) as column:
-            writer.line(f"{result} = {writer.scalar(both, {0: result, 1: (square + row * lanes + column).element})};")
-    return writer.load(turned, lane)
+    else:
+        with writer.loop("i", 0, lanes) as row, writer.loop("j", 0, lanes) as column:
+            writer.line(f"{(turned + column * lanes + row).element} = {(square + row * lanes + column).element};")
+    return [writer.load(turned + row * lanes, "f32" if square.dtype == F32 else "i32") for row in range(lanes)]
+
+
+def row_blocks(writer: Writer, context: Context, rows: int, length: int) -> tuple[bool, Iterator[tuple[Int, int]]]:
+    """Whether parts share the rows; and (first, count) inside the loop over blocks of `lanes`, then for the rest."""
+    lanes = writer.lanes
+    split = shares(context, rows * length * 8) and rows >= 2 * lanes
+
+    def blocks() -> Iterator[tuple[Int, int]]:
+        if rows >= lanes:
+            with writer.loop("block", *writer.share(rows // lanes, split)) as block:
+                yield block * lanes, lanes
+        if rows % lanes:
+            with writer.block("if (part == parts - 1)" if split else ""):
+                yield rows - rows % lanes, rows % lanes
+
+    return split, blocks()
 
 
 def _combine(writer: Writer, how: str, vectors: Sequence[Vector]) -> Vector:
@@ -56,20 +67,12 @@ def reduce_rows(writer: Writer, layer: Layer, context: Context) -> Code:
     epilogue = Epilogue.of(writer, layer, context, rows)
     epilogue.plan(span)
     square = writer.array(F32 if lane == "f32" else I32, lanes * lanes, zeroed=rows % lanes > 0)
-
-    def write_rows(start: Int, count: int) -> None:
+    split, blocks = row_blocks(writer, context, rows, length)
+    for start, count in blocks:
         with writer.loop("r", 0, count) as row:
             source = writer.pointer("x", Pointer("in0", x.dtype) + (start + row) * length)
             writer.word("store", square + row * lanes, _reduce_row(writer, op.how, source, length, lane))
-        epilogue.finish([combine_lanes(writer, op.how, square, lane)], 0, start, count)
-
-    split = context.shares(rows * length * 8, LEAST_SHARED_WORK) and rows >= 2 * lanes
-    if rows >= lanes:
-        with writer.loop("block", *writer.share(rows // lanes, split)) as block:
-            write_rows(block * lanes, lanes)
-    if rows % lanes:
-        with writer.block("if (part == parts - 1)" if split else ""):
-            write_rows(rows - rows % lanes, rows % lanes)
+        epilogue.finish([_combine(writer, op.how, transposed(writer, square))], 0, start, count)
     return writer.code(splits=split, variant=lane + epilogue.note)
 
 
@@ -131,7 +134,7 @@ def thin_product(writer: Writer, layer: Layer, context: Context) -> Code:
                 add_products(sums, [x + whole for x in xs], w + (number * run + whole) * columns, sweep.run - whole)
         writer.store(square, [total for row in sums for total in row])
         results = writer.array(F32, lanes)
-        writer.word("store", results, combine_lanes(writer, "add", square, "f32"))
+        writer.word("store", results, _combine(writer, "add", transposed(writer, square)))
         target = Pointer("out", F32) + (block.image * geometry.pixels + pixel) * columns
         with writer.loop("i", 0, sweep.present(block, pixel, rows) * columns) as at:
             writer.line(f"{(target + at).element} = {(results + at).element};")

@@ -77,7 +77,7 @@ def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, 
     if (stairs.factor * np.maximum(-low, high)).max() >= 2**29:
         return None
     level = (stairs.levels(low[:, None], np.arange(len(low)))[:, 0] - exact.low + BASE + 0.5).astype(F32)
-    line = Line(*np.zeros((2, len(low)), I64), np.zeros(len(low), F32), level, level.copy())
+    line = Line(np.zeros_like(low), np.zeros_like(low), np.zeros(len(low), F32), level, level.copy())
     pending = np.flatnonzero(stairs.factor)  # the other channels are constant
     steps, low, high, slope = stairs.steps[pending], low[pending], high[pending], stairs.factor[pending]
     edges = BASE + 1 + np.arange(steps.shape[1]) - _ROUNDS_UP

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import overload
 
 from nncore.codegen.vector.index import Int
 from nncore.ops import Window
@@ -45,6 +46,10 @@ class Axis:
             and not self.padded
         )
 
+    @overload
+    def element(self, position: int, tap: int) -> int: ...
+    @overload
+    def element(self, position: Int, tap: Int) -> Int: ...
     def element(self, position: Int, tap: Int) -> Int:
         return position * self.stride + tap * self.dilation - self.before
 

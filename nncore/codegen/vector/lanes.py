@@ -35,6 +35,12 @@ def within(inner: Span, outer: Span) -> bool:
     return bool(outer[0] <= inner[0] and inner[1] <= outer[1])
 
 
+def rounds_in_one(isa: Isa) -> bool:
+    """Whether the first of two roundings is a single instruction, and so cheaper than any way round it."""
+    word = isa.find("rounding_high", "i32", "i32")
+    return word is not None and word.length == 1
+
+
 class Lanes:
     """Builds lowered expressions, and knows their bounds. Raises `Unfit` for a word that the vocabulary lacks."""
 
@@ -55,7 +61,9 @@ class Lanes:
 
     def bounded(self, part: Scalar, span: Span, number: bool = True) -> Scalar:
         """Bounds that an int32 cannot hold mean that it may wrap, and so say nothing."""
-        if part.dtype == F32 or within(span, INT32):
+        if part.dtype == F32:  # rounding keeps the order
+            self._spans[part] = float(np.float32(span[0])), float(np.float32(span[1]))
+        elif within(span, INT32):
             self._spans[part] = span
         if number:
             self._numbers.add(part)
@@ -95,9 +103,7 @@ class Lanes:
         span = self.exact_span(name, a, b)
         if a.dtype == F32:
             part, size = self.word(name, a, b), max(map(abs, (*self.span(a), *self.span(b))))
-            slack = max(map(abs, span)) * 2.0**-22
-            number = self.is_number(a) and self.is_number(b)
-            return self.bounded(part, (span[0] - slack, span[1] + slack), number) if size < 1e18 else part
+            return self.bounded(part, span, self.is_number(a) and self.is_number(b)) if size < 1e18 else part
         if self.span(b) == ((1, 1) if name == "mul" else (0, 0)):
             return a
         values = self.values(b)
@@ -128,7 +134,9 @@ class Lanes:
         elif least == most:
             part = self.word(name, x, detail=least)
         else:
-            part = self.word(name, x, count) if self.has(name, "i32", "i32") else self._shift_by_product(name, x, counts)
+            part = (
+                self.word(name, x, count) if self.has(name, "i32", "i32") else self._shift_by_product(name, x, counts)
+            )
         if name == "shr_unsigned" and low < 0:
             low, high = 0, 2**32 - 1
         corners = [end << n if name == "shl" else end >> n for end in (low, high) for n in (least, most)]
@@ -182,8 +190,7 @@ class Lanes:
         return self.shift("shr", self.shift("shl", x, spare), spare)
 
     def to_float(self, x: Scalar) -> Scalar:
-        low, high = self.span(x)
-        return self.bounded(self.word("to_float", x, dtype=F32), (float(np.float32(low)), float(np.float32(high))))
+        return self.bounded(self.word("to_float", x, dtype=F32), self.span(x))
 
     def to_integer(self, x: Scalar, how: str) -> Scalar:
         """`truncate` or `nearest`, of a number within the limits of an int32."""
@@ -214,7 +221,8 @@ class Lanes:
             room = np.where(twice, 0, 31 - np.frexp(np.abs(multiplier))[1].clip(max=31))
             room = np.minimum(room, np.maximum(33 - shift, 0))
             multiplier, shift = multiplier << room, shift + room
-            if rounding is Rounding.TWICE and self.has("rounding_high", "i32", "i32") and not room.any():
+            crowded = size >= 2**29 and self.has("rounding_high", "i32", "i32")
+            if rounding is Rounding.TWICE and (crowded or rounds_in_one(self.isa)) and not room.any():
                 name, dropped, before, tie = "rounding_high", 31, np.maximum(31 - shift, 0), 1
             else:  # keep the bit that decides the first rounding
                 name, dropped, before, tie = "high", 32, np.maximum(33 - shift, 2 * int(twice.any())), 2

@@ -10,11 +10,11 @@ import numpy as np
 
 from nncore.codegen.vector.epilogue import Epilogue, Operand, in_place_leads
 from nncore.codegen.vector.index import ceil_div
-from nncore.codegen.vector.writer import Unfit, Writer
+from nncore.codegen.vector.lanes import lane_type
+from nncore.codegen.vector.writer import Unfit, Writer, shares
 from nncore.ops import Scalar
 from nncore.target import Code, Context, Layer
 
-_LEAST_SHARED_WORK = 100_000
 _LONGEST_REPEAT = 1024
 
 
@@ -33,17 +33,28 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("a table is as fast one element at a time")
     rows, columns = math.prod(shape[:-1]), shape[-1]
     step = writer.lanes * (4 if epilogue.cost <= 16 else 2 if epilogue.cost <= 48 else 1)
-    steps, rest = divmod(columns, step)
-    split = context.shares(rows * columns * epilogue.cost, _LEAST_SHARED_WORK)
-    by_rows = rows >= min(steps, 8)
+    # A last vector that overlaps the one before is computed first, while an input that is replaced is still there.
+    overlaps = columns > writer.lanes and columns % writer.lanes > 0
+    steps, rest = divmod(columns - columns % writer.lanes * overlaps, step)
+    split = shares(context, 3 * rows * columns * epilogue.cost)
+    by_rows, end = rows >= min(steps, 8), columns - writer.lanes
     first, last = writer.share(rows if by_rows else steps, split)
     with writer.loop("r", *((first, last) if by_rows else (0, rows))) as row:
+        owns_end = "if (part == parts - 1)" if split and not by_rows else ""
+        if overlaps:
+            known = epilogue.shared(end, writer.lanes)[0]
+            tail = writer.variable(writer.splat(0, lane_type(epilogue.lowered)), "tail")
+            with writer.block(owns_end):
+                writer.line(f"{tail.text} = {epilogue.compute([], row, end, writer.lanes, known).text};")
         if steps:
             with writer.loop("c", *((0, steps * step) if by_rows else (first * step, last * step)), step) as column:
                 epilogue.finish([], row, column, step)
-        if rest:
-            with writer.block("if (part == parts - 1)" if split and not by_rows else ""):
-                epilogue.finish([], row, steps * step, rest)
+        if rest or overlaps:
+            with writer.block(owns_end):
+                if rest:
+                    epilogue.finish([], row, steps * step, rest)
+                if overlaps:
+                    writer.store(epilogue.target(row, end), [tail])
     leads = in_place_leads(layer, range(len(layer.inputs)))
     if not split:  # in order, a narrower output stays behind its input
         size, itemsize = layer.output.type.size, layer.output.dtype.itemsize

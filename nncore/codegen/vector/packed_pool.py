@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.vector.geometry import Axis
 from nncore.codegen.vector.index import Int, smaller
 from nncore.codegen.vector.tile import panel_loops
 from nncore.codegen.vector.window import pool_geometry
-from nncore.codegen.vector.writer import Pointer, Unfit, Writer
+from nncore.codegen.vector.writer import Pointer, Unfit, Writer, shares
 from nncore.target import Code, Context, Layer
 from nncore.target.words import type_name
 
 _MOST_TAPS = 25
-_LEAST_SHARED_WORK = 1_000_000
 
 
 def generate(writer: Writer, layer: Layer, context: Context) -> Code:
@@ -27,7 +27,7 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("there are maps, few channels or many taps")
     if any(axis.padded and (axis.dilation > 1 or not _always_meets_the_image(axis)) for axis in geometry.axes):
         raise Unfit("the nearest element cannot stand in for the padding")
-    split = context.shares(layer.output.type.size * geometry.taps, _LEAST_SHARED_WORK)
+    split = shares(context, math.prod(layer.output.type.fixed) * geometry.taps / 3)
     *outer, along = geometry.axes
     lines = geometry.pixels // along.positions
     with writer.loop("line", *writer.share(geometry.images * lines, split)) as line:

@@ -13,13 +13,11 @@ from nncore.codegen.vector.geometry import Axis, Geometry
 from nncore.codegen.vector.index import dense_strides
 from nncore.codegen.vector.lanes import Span
 from nncore.codegen.vector.product import Factor, Form
+from nncore.codegen.vector.writer import shares
 from nncore.ir import Array, DType
 from nncore.ir.types import F64, is_float
 from nncore.ops import Conv, constant_of
 from nncore.target import Context, Layer
-
-LEAST_SHARED_WORK = 300_000
-"""Multiplications, below which waking another thread costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,7 @@ class Problem:
             Factor(x.dtype, op.x_zero, span_of(x, context)),
             Factor(w.dtype, op.w_zero, w_span, array, by_column=not isinstance(op, Conv)),
         )
+        batch: tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
         if isinstance(op, Conv):
             axes = [Axis.of(length, window) for length, window in zip(x_shape[1:-1], op.windows, strict=True)]
             geometry = Geometry.of(x_shape[0], axes, x_shape[-1])
@@ -59,9 +58,9 @@ class Problem:
             return Problem(geometry, 1, w_shape[-1], *factors, op.accumulator, (1,), (0,), (0,), 1, w_shape[-1])
         sizes = layer.node.output.type.fixed[:-2]
         geometry = Geometry(math.prod(sizes), (Axis.of(x_shape[-2]),), x_shape[-1])
-        strides = (tuple(dense_strides(shape)[:-2]) for shape in (x_shape, w_shape))
+        batch = sizes, tuple(dense_strides(x_shape)[:-2]), tuple(dense_strides(w_shape)[:-2])
         varying = Factor(w.dtype, op.w_zero, w_span)
-        return Problem(geometry, 1, w_shape[-1], factors[0], varying, op.accumulator, sizes, *strides, 1, w_shape[-1])  # type: ignore[call-arg]
+        return Problem(geometry, 1, w_shape[-1], factors[0], varying, op.accumulator, *batch, 1, w_shape[-1])
 
     @property
     def channels(self) -> int:
@@ -81,7 +80,7 @@ class Problem:
         return self.geometry.images * self.geometry.pixels * self.outputs * self.depth
 
     def splits(self, context: Context) -> bool:
-        return context.shares(self.work, LEAST_SHARED_WORK)
+        return shares(context, self.work)
 
     def as_matrix(self, weights: Array) -> Array:
         """`[outputs, depth]`."""

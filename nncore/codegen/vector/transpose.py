@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from contextlib import ExitStack
 
 from nncore.codegen.vector.geometry import strides_of
 from nncore.codegen.vector.index import ceil_div, merged, smaller
-from nncore.codegen.vector.writer import Pointer, Unfit, Writer, count_of
+from nncore.codegen.vector.writer import Pointer, Unfit, Writer, count_of, shares
 from nncore.target import Code, Context, Layer
-
-_LEAST_SHARED_WORK = 50_000
 
 
 def generate(writer: Writer, layer: Layer, context: Context) -> Code:
@@ -24,7 +23,7 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
         raise Unfit("it does not exchange two long axes")
     across, writes = reads.index(1), strides_of(sizes, 1)
     order = [*(axis for axis in range(len(axes) - 1) if axis != across), across, len(axes) - 1]
-    split = context.shares(layer.output.type.size, _LEAST_SHARED_WORK)
+    split = shares(context, 6 * math.prod(sizes))
     with ExitStack() as loops:
         for axis in order:
             blocked = axis in order[-2:]

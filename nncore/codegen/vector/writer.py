@@ -16,11 +16,12 @@ from nncore.codegen.vector.index import Int, bracketed, named
 from nncore.ir import Array, DType
 from nncore.ir.types import BOOL, F32, I32, U8
 from nncore.ops import Scalar
-from nncore.target import Code, Helper
+from nncore.target import Code, Context, Helper
 from nncore.target.isa import Isa
 from nncore.target.words import Lane, type_name
 
 _SCRATCH_ALIGNMENT = 8
+_LEAST_SHARED_WORK = 300_000
 
 
 class Unfit(Exception):
@@ -58,6 +59,11 @@ class Pointer(NamedTuple):
 
 def pointer_type(dtype: DType) -> str:
     return type_name(U8 if dtype == BOOL else dtype) + "*"
+
+
+def shares(context: Context, work: float) -> bool:
+    """Whether to split a layer, which takes as long as so many products of floats do in a matrix product."""
+    return context.shares(work, _LEAST_SHARED_WORK)
 
 
 def count_of(value: Int) -> Vector:

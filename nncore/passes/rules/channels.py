@@ -128,6 +128,7 @@ class Pruning:
         seen: set[Value] = set()
         starts = (each.node.output for each in layers if each.groups == 1 and each.node.output not in seen)
         bundles = [bundle for start in starts if (bundle := _bundle_from(start, seen))]
+        bundles = [bundle for bundle in bundles if bundle.period > multiples[0]]
         self.bundle_of = {value: bundle for bundle in bundles for value in bundle.values}
         while sum(map(self._shrink, bundles)):
             pass

@@ -13,15 +13,6 @@ _FIRST = "@cmpgt_epi32(@set1_epi32({1}), @setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))"
 _BYTE_PRODUCTS = "@madd_epi16(@maddubs_epi16({1}, {2}), @set1_epi16(1))"
 _HALVES = "@castsi256_si128({1}), @extracti128_si256({1}, 1)"
 
-_HIGH = api.Helper(
-    "nn_high",
-    """\
-static inline __m256i nn_high(__m256i a, __m256i b) {
-    const __m256i odd = _mm256_mul_epi32(_mm256_shuffle_epi32(a, 0xf5), _mm256_shuffle_epi32(b, 0xf5));
-    return _mm256_blend_epi32(_mm256_shuffle_epi32(_mm256_mul_epi32(a, b), 0xf5), odd, 0xaa);
-}""",
-)
-
 
 def _narrowing_stores() -> Iterator[api.Instruction]:
     """Packing works within each half of a register, so a permutation follows it."""
@@ -70,11 +61,11 @@ AVX2 = api.Isa(
         _word(
             "dot", "i32 u8x4 i8x4", f"@add_epi32({{0}}, {_BYTE_PRODUCTS})", temporaries=2, length=3, pair_limit=32767
         ),
-        _word("high", "i32 i32", "nn_high({0}, {1})", needs=(_HIGH,)),
+        *shared.high_products(_word, "@blend_epi32(even, odd, 0xaa)"),
         _word("load_first", "f32* int", f"@maskload_ps({{0}}, {_FIRST})", "f32"),
         _word("load_first", "i32* int", f"@maskload_epi32((const int *){{0}}, {_FIRST})", "i32"),
         _word("lookup", "i32* i32", "@i32gather_epi32((const int *){0}, {1}, 4)", "i32"),
         _word("lookup", "f32* i32", "@i32gather_ps({0}, {1}, 4)", "f32"),
-        _word("transpose", "f32* int f32* int", "nn_transpose_8({0}, {1}, {2}, {3})", needs=(shared.TRANSPOSE_8,)),
+        *shared.transposes(_word, shared.TRANSPOSE_8),
     ),
 )

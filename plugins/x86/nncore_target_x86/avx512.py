@@ -10,14 +10,6 @@ from nncore_target_x86.shared import Speller, write
 
 _word = Speller(512, mask="__mmask16")
 
-_HIGH = api.Helper(
-    "nn_high",
-    """\
-static inline __m512i nn_high(__m512i a, __m512i b) {
-    const __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32));
-    return _mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(_mm512_mul_epi32(a, b), 32), odd);
-}""",
-)
 _TRANSPOSE = api.Helper(
     "nn_transpose_16",
     """\
@@ -76,9 +68,9 @@ AVX512 = api.Isa(
         *_masks(),
         _word("dot", "i32 u8x4 i8x4", "@dpbusd_epi32({0}, {1}, {2})"),
         _word("dot", "i32 i16x2 i16x2", "@dpwssd_epi32({0}, {1}, {2})"),
-        _word("high", "i32 i32", "nn_high({0}, {1})", needs=(_HIGH,)),
+        *shared.high_products(_word, "@mask_blend_epi32(0xaaaa, even, odd)"),
         _word("lookup", "i32* i32", "@i32gather_epi32({1}, {0}, 4)", "i32"),
         _word("lookup", "f32* i32", "@i32gather_ps({1}, {0}, 4)", "f32"),
-        _word("transpose", "f32* int f32* int", "nn_transpose_16({0}, {1}, {2}, {3})", needs=(_TRANSPOSE,)),
+        *shared.transposes(_word, _TRANSPOSE),
     ),
 )

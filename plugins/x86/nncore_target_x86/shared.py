@@ -80,6 +80,9 @@ def integer_words(word: Speller) -> Iterator[api.Instruction]:
         yield word(name, "i32 i32", f"@{stem}v_epi32({{0}}, {{1}})")
     yield word("shl", "i16x2 int", "@slli_epi16({0}, {1})")
     yield word("shr", "i16x2 int", "@srai_epi16({0}, {1})")
+    for lane, suffix in (("i8x4", "epi8"), ("u8x4", "epu8"), ("i16x2", "epi16")):
+        for name in ("min", "max"):
+            yield word(name, f"{lane} {lane}", f"@{name}_{suffix}({{0}}, {{1}})")
     yield word("add", "u8x4 u8x4", "@add_epi8({0}, {1})")
     # There are no shifts of bytes, so shift pairs of them, and drop what crosses from one to the other.
     yield word("shl", "i8x4 int", "@and_si#(@slli_epi16({0}, {1}), @set1_epi8((char)(255 << {1} & 255)))")
@@ -88,6 +91,29 @@ def integer_words(word: Speller) -> Iterator[api.Instruction]:
     yield word("mul", "i32 i32", "@mullo_epi32({0}, {1})")
     yield word("abs", "i32", "@abs_epi32({0})")
     yield word("dot", "i32 i32 i32", "@add_epi32({0}, @mullo_epi32({1}, {2}))", temporaries=1, length=2)
+
+
+def high_products(word: Speller, blend: str) -> Iterator[api.Instruction]:
+    """Even and odd lanes are multiplied apart, into 64 bits. `blend` takes each lane from its own."""
+    rounded = "@slli_epi64(@add_epi64({}, @set1_epi64{}(1 << 30)), 1)".format("{}", "x" * (word.bits == 256))
+    for name, finish, length in (("high", "{}", 5), ("rounding_high", rounded, 9)):
+        even, odd = (
+            finish.format(f"@mul_epi32({pair})") for pair in ("a, b", "@srli_epi64(a, 32), @srli_epi64(b, 32)")
+        )
+        text = f"""static inline __m#i nn_{name}(__m#i a, __m#i b) {{
+    const __m#i even = @srli_epi64({even}, 32);
+    const __m#i odd = {odd};
+    return {blend};
+}}"""
+        helper = api.Helper(f"nn_{name}", word.text(text))
+        yield word(name, "i32 i32", helper.name + "({0}, {1})", needs=(helper,), length=length)
+
+
+def transposes(word: Speller, helper: api.Helper) -> Iterator[api.Instruction]:
+    """Its intrinsics may read and write any type."""
+    call = helper.name + "((float *)(void *){0}, {1}, (const float *)(const void *){2}, {3})"
+    for element in ("f32", "i32"):
+        yield word("transpose", f"{element}* int {element}* int", call, needs=(helper,))
 
 
 def float_words(word: Speller, rounder: str) -> Iterator[api.Instruction]:

@@ -54,5 +54,7 @@ def test_a_plane_equals_a_quantised_sum_on_every_pair():
 
 def test_no_plane_fits_a_sum_with_a_kink():
     a, b = (argument(n, I8).cast(I32) for n in (0, 1))
-    straight, kinked = (finish((a.min(most) * 3 + b * 5 + 4) >> 3, 1, I8) for most in (127, 120))
+    straight, kinked = (
+        finish((a.min(most) * 3 + b * 5 + 4).rescale(1234567890, 33, Rounding.HALF_UP), 1, I8) for most in (127, 120)
+    )
     assert affine.fit(straight) and not affine.fit(kinked)
