@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
 
 
 class Error(Exception):
@@ -66,3 +68,14 @@ class Failure(Error):
     """The work was done, but a result differs or a budget is missed."""
 
     exit_status = 1
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """If `source` is a path, errors say that they are about that file."""
+    try:
+        yield
+    except Error as error:
+        if isinstance(source, str | os.PathLike):
+            error.within(str(source))
+        raise

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from nncore import hooks
 from nncore.errors import RunError
 from nncore.golden import Golden
-from nncore.ir import Array
+from nncore.ir import Array, Graph
 from nncore.ir.streaming import Streaming
 from nncore.job import Job, compile_job, optimisation_level, prepare
 from nncore.model import Model
+from nncore.ops import Repeat
 from nncore.options import Options
 from nncore.progress import progress
 from nncore.runtime.harness import build_harness, runner_of
@@ -48,35 +50,55 @@ def run_job(job: Job, target: Target | None, options: Options, threads: int = 1)
     if job.streamed:
         return _stream(job, job.streamed.facts, target, options, threads)
     if target is None:
-        return _each(Golden(job.graph).run, job)
+        return _each(Golden(job.graph).run, job.samples.each)
     if target.toolchain.runner is None:
-        return _each(Session(job.graph, target, threads, cc=options.cc).run, job)
+        return _each(Session(job.graph, target, threads, cc=options.cc).run, job.samples.each)
     return _simulate(job, target, options)
 
 
 def _stream(job: Job, facts: Streaming, target: Target | None, options: Options, threads: int) -> list[Sequence[Array]]:
     """Each sample is a whole sequence, and a stream of its own."""
     if target is None:
-        return _each(lambda *sequence: play(facts, sequence, golden_player(job.graph)), job)
+        return _each(lambda *sequence: play(facts, sequence, golden_player(job.graph)), job.samples.each)
     if target.toolchain.runner is None:
-        return _each(Stream(job.graph, target=target, threads=threads, cc=options.cc).run, job)
+        return _each(Stream(job.graph, target=target, threads=threads, cc=options.cc).run, job.samples.each)
     runner_of(target)
     with build_harness(compile_job(job, target, options), options.cc, optimisation_level(options)) as built:
-        return _each(lambda *sequence: play(facts, sequence, harness_player(built)), job)
+        return _each(lambda *sequence: play(facts, sequence, harness_player(built)), job.samples.each)
 
 
-def _each(run: Callable[..., list[Array]], job: Job) -> list[Sequence[Array]]:
+def _each(run: Callable[..., list[Array]], samples: Sequence[Sequence[Array]]) -> list[Sequence[Array]]:
+    """Compiled code does not hear Ctrl-C, and a model's loop may never end. So another thread runs the samples."""
     rows: list[Sequence[Array]] = []
-    with progress(f"Running {len(job.samples.each)} samples"):
-        for index, sample in enumerate(job.samples.each):
-            try:
-                rows.append(run(*sample))
-            except RunError as error:
-                raise error.within(f"sample {index}") from None
+    failures: list[Exception] = []
+
+    def work() -> None:
+        try:
+            rows.extend(run(*sample) for sample in samples)
+        except Exception as error:
+            failures.append(error.within(f"sample {len(rows)}") if isinstance(error, RunError) else error)
+
+    with progress(f"Running {len(samples):,} samples", lambda: len(rows) / len(samples)):
+        (worker := threading.Thread(target=work, daemon=True)).start()
+        while worker.is_alive():
+            worker.join(0.1)  # on Windows, a wait without an end is deaf too
+    if failures:
+        raise failures[0]
     return rows
 
 
+def _loops(graph: Graph) -> Iterator[Repeat]:
+    for node in graph:
+        if isinstance(node.op, Repeat):
+            yield node.op
+        for body in node.op.bodies:
+            yield from _loops(body)
+
+
 def _simulate(job: Job, target: Target, options: Options) -> list[Sequence[Array]]:
+    if loops := list(_loops(job.graph)):  # a simulator would never leave one that passes the golden model's limits
+        open_ended = any(loop.conditional for loop in loops)
+        _each(Golden(job.graph).run, job.samples.each[: None if open_ended else 1])
     runner, program = runner_of(target), compile_job(job, target, options)
     with (
         progress(f"Running in {runner.name}"),

@@ -5,17 +5,123 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
+import signal
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nncore.errors import UsageError
 
 REPORT = "report.json"
+_STAGE = ".nncore-"
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def check_destination(path: Path, sources: Iterable[Path | None] = ()) -> None:
+    """Fails early on what would stop `write_file`, and if the file is one that the command reads."""
+    with _writing(path):
+        _nearest_folder(path.parent)
+        if path.exists() and not path.is_file():
+            raise UsageError(f"cannot write {path}, which is not a plain file")
+        for source in sources:
+            if source and source.exists() and path.exists() and path.samefile(source):
+                raise UsageError(f"-o would overwrite {source}")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    check_destination(path)
+    path = path.resolve() if path.is_symlink() else path
+    with _writing(path), tempfile.TemporaryDirectory(prefix=_STAGE, dir=_nearest_folder(path.parent)) as stage:
+        Path(stage, "new").write_bytes(content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Path(stage, "new").replace(path)
+
+
+def check_folder(folder: Path) -> None:
+    """Fails early on what would stop `write_folders` after all the work."""
+    with _writing(folder):
+        if _nearest_folder(folder) == folder:
+            with _locked(folder):
+                if (folder / REPORT).exists() and not _written_before(folder):
+                    raise _in_the_way(folder / REPORT)
+
+
+def write_folders(contents: Mapping[Path, Mapping[str, bytes]]) -> None:
+    """Gives each folder its files, and removes those of an earlier deployment that they do not replace."""
+    first = next(iter(contents))
+    with _writing(first), contextlib.ExitStack() as locks, contextlib.ExitStack() as undo:
+        for folder in sorted({folder.resolve() for folder in contents}):  # one order, so that no two wait on each other
+            _make_folder(folder, undo)
+            locks.enter_context(_locked(folder))
+        old, new = _changes(contents)
+        with _signals_held(), tempfile.TemporaryDirectory(prefix=_STAGE, dir=first) as stage:
+            moves = [(path, Path(stage, f"old{number}")) for number, path in enumerate(old)]
+            for number, (path, content) in enumerate(new.items()):
+                Path(stage, f"new{number}").write_bytes(content)
+                moves.append((Path(stage, f"new{number}"), path))
+            _move_all(moves)
+            undo.pop_all()
+            for path in old:
+                for parent in path.parents:
+                    if parent in contents or not _remove_if_empty(parent):
+                        break
+
+
+def _changes(contents: Mapping[Path, Mapping[str, bytes]]) -> tuple[list[Path], dict[Path, bytes]]:
+    """What goes and what comes. A report goes last and comes first, so a killed process leaves no file unlisted."""
+    old = dict.fromkeys(path for folder in contents for path in _written_before(folder))
+    new = {}
+    for folder, files in contents.items():
+        for name in sorted(files, key=lambda name: name != REPORT):
+            path = folder / name
+            if path.is_file() and path.read_bytes() == files[name]:
+                old.pop(path, None)  # so that make has nothing to do
+            elif (path.exists() or path.is_symlink()) and path not in old:
+                raise _in_the_way(path)
+            else:
+                _nearest_folder(path.parent)
+                new[path] = files[name]
+    return list(old), new
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    with contextlib.ExitStack() as undo:
+        for source, destination in moves:
+            _make_folder(destination.parent, undo)
+            source.replace(destination)
+            undo.callback(destination.replace, source)
+        undo.pop_all()
+
+
+def _written_before(folder: Path) -> list[Path]:
+    """The files that an earlier report lists, and that nobody has changed since; then that report."""
+    try:
+        report = json.loads((folder / REPORT).read_bytes())
+        listed = {folder / name: value for name, value in report["files"].items()}
+        if report["generator"] != "nncore":
+            return []
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return []
+
+    def unchanged(path: Path) -> bool:
+        content = path.read_bytes()
+        return listed[path] in (digest(content), digest(content.replace(b"\r\n", b"\n")))  # as Git on Windows leaves it
+
+    inside = (path for path in listed if path.is_file() and path.resolve().is_relative_to(folder.resolve()))
+    return [*filter(unchanged, inside), folder / REPORT]
+
+
+def _in_the_way(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} is in the way: nncore did not write it, or it was changed since; move it, or use another -o"
+    )
 
 
 @contextlib.contextmanager
@@ -33,76 +139,52 @@ def _nearest_folder(path: Path) -> Path:
     return existing
 
 
-def write_file(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():
-        raise UsageError(f"cannot write {path}, which is not a plain file")
-    path = path.resolve() if path.is_symlink() else path
-    with _writing(path), tempfile.TemporaryDirectory(prefix=".nncore-", dir=_nearest_folder(path.parent)) as stage:
-        Path(stage, "new").write_bytes(content)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Path(stage, "new").replace(path)
+def _make_folder(folder: Path, undo: contextlib.ExitStack) -> None:
+    for place in (*reversed(folder.parents), folder):
+        if not place.exists():
+            place.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, place)
 
 
-def check_folder(folder: Path) -> None:
-    """Fails early on what would stop `write_folders` after all the work."""
-    with _writing(folder):
-        _nearest_folder(folder)
-        if (folder / REPORT).exists() and not _written_before(folder):
-            raise _in_the_way(folder / REPORT)
+def _remove_if_empty(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+    return not folder.exists()
 
 
-def write_folders(contents: Mapping[Path, Mapping[str, bytes]]) -> None:
-    """Gives each folder its files, and removes those of an earlier deployment that they do not replace."""
-    new = {folder / name: content for folder, files in contents.items() for name, content in files.items()}
-    first = next(iter(contents))
-    with _writing(first):
-        old = [path for folder in contents for path in _written_before(folder)]
-        for path, content in list(new.items()):
-            if path.is_file() and path.read_bytes() == content:
-                del new[path]  # so that make has nothing to do
-                old = [each for each in old if each != path]
-            elif (path.exists() or path.is_symlink()) and path not in old:
-                raise _in_the_way(path)
-            _nearest_folder(path.parent)
-        with tempfile.TemporaryDirectory(prefix=".nncore-", dir=_nearest_folder(first)) as stage:
-            moves = [(path, Path(stage, f"old{number}")) for number, path in enumerate(old)]
-            for number, (path, content) in enumerate(new.items()):
-                Path(stage, f"new{number}").write_bytes(content)
-                moves.append((Path(stage, f"new{number}"), path))
-            _move_all(moves)
-        for path in old:
-            for parent in path.parents:
-                if parent in contents or not parent.is_dir() or any(parent.iterdir()):
-                    break
-                parent.rmdir()
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Two deploys take turns. The system frees the lock however the process ends, and no file stays behind."""
+    if sys.platform == "win32":
+        while True:
+            try:
+                handle = os.open(folder / f"{_STAGE}lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+                break
+            except FileExistsError:
+                time.sleep(0.05)
+    else:
+        import fcntl
 
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    with contextlib.ExitStack() as undo:
-        for source, destination in moves:
-            for parent in reversed(destination.parents):
-                if not parent.exists():
-                    parent.mkdir()
-                    undo.callback(parent.rmdir)
-            source.replace(destination)
-            undo.callback(destination.replace, source)
-        undo.pop_all()
-
-
-def _written_before(folder: Path) -> list[Path]:
-    """The files that an earlier report lists, and that nobody has changed since."""
+        handle = os.open(folder, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(handle, fcntl.LOCK_EX)
     try:
-        report = json.loads((folder / REPORT).read_bytes())
-        listed = {folder / name: value for name, value in report["files"].items()}
-        if report["generator"] != "nncore":
-            return []
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return []
-    inside = (path for path in listed if path.resolve().is_relative_to(folder.resolve()) and path.is_file())
-    return [folder / REPORT, *(path for path in inside if digest(path.read_bytes()) == listed[path])]
+        yield
+    finally:
+        os.close(handle)
 
 
-def _in_the_way(path: Path) -> UsageError:
-    return UsageError(
-        f"{path} is in the way: nncore did not write it, or it was changed since; move it, or use another -o"
-    )
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Ctrl-C and a request to end wait until the files are whole. Only the main thread can ask for that."""
+    arrived: list[int] = []
+    try:
+        with contextlib.ExitStack() as restore:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is not None:
+                    before = signal.signal(number, lambda number, _: arrived.append(number))
+                    restore.callback(signal.signal, number, before)
+            yield
+    finally:
+        for held in arrived:
+            signal.raise_signal(held)

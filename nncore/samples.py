@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nncore.errors import Error, UsageError
+from nncore.errors import Error, UsageError, naming
 from nncore.ir import Array, Graph
+from nncore.limits import MOST_DATA_BYTES, check_bytes, check_file, unreadable
 from nncore.options import Data
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
 
@@ -39,7 +40,7 @@ def output_names(graph: Graph) -> list[str]:
 def read_samples(data: Data, graph: Graph) -> Samples:
     """The graph's dimensions may be open."""
     names, dims = input_names(graph), [x.type.dims for x in graph.inputs]
-    with reading(data):
+    with naming(data):
         arrays = [
             _with_sample_axis(convert(given, x.dtype, f"the input {name!r}", may_round=True), x.type.dims)
             for given, name, x in zip(_arrays(data, names, "input"), names, graph.inputs, strict=True)
@@ -64,7 +65,7 @@ def read_answers(data: Data, graph: Graph, samples: Samples) -> list[list[Array 
     """For each sample, the user's answer for each output that has one. Shapes are checked against results, later."""
     names, count = output_names(graph), len(samples.each)
     columns: list[Sequence[Array | None]] = []
-    with reading(data):
+    with naming(data):
         for given, name, x in zip(_arrays(data, names, "output", every=False), names, graph.outputs, strict=False):
             if given is None:
                 columns.append([None] * count)
@@ -86,14 +87,6 @@ def as_npz(arrays: Mapping[str, Array]) -> bytes:
     return content.getvalue()
 
 
-@contextlib.contextmanager
-def reading(data: Data) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise (error.within(str(data)) if isinstance(data, str | os.PathLike) else error) from None
-
-
 def _arrays(data: Data, names: Sequence[str], side: str, every: bool = True) -> list[Any]:
     given = _load(data) if isinstance(data, str | os.PathLike) else data
     if isinstance(given, np.ndarray):
@@ -108,9 +101,12 @@ def by_position(keyed: Mapping[Any, Any], names: Sequence[str], side: str, every
 
 
 def _load(path: str | os.PathLike[str]) -> Mapping[str, Array] | Array:
-    with loading(), open(path, "rb") as file:  # noqa: PTH123
-        loaded = np.load(file)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    with loading(), check_file(path, MOST_DATA_BYTES).open("rb") as file:
+        loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        check_bytes("unpacked, it", sum(member.file_size for member in loaded.zip.infolist()), MOST_DATA_BYTES)
+        return dict(loaded)
 
 
 @contextlib.contextmanager
@@ -118,9 +114,11 @@ def loading() -> Iterator[None]:
     """Words the ways in which reading an array file fails."""
     try:
         yield
+    except Error:
+        raise
     except FileNotFoundError:
         raise UsageError("there is no such file") from None
-    except OSError as error:
-        raise UsageError(f"cannot read it: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, MemoryError):
+    except Exception as error:  # zipfile, its codecs and numpy's parser of headers each have their own
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise unreadable(error) from None
         raise UsageError("it is not a whole .npz or .npy file of plain arrays; write it with numpy.savez") from None

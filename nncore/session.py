@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nncore import hooks
-from nncore.errors import UsageError
+from nncore.errors import UsageError, naming
 from nncore.ir.types import dtype_named
+from nncore.limits import MOST_MODEL_BYTES, check_file
 from nncore.options import QuantizeOptions
 from nncore.runtime import host
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
@@ -66,8 +67,11 @@ class Session(Loop):
         self._threads, self._cc, self._cache = threads, cc or os.environ.get(COMPILER_VARIABLE), Cache()
         self._variants: dict[Any, Variant] = {}
         self._compiling: dict[int, threading.Lock] = {}
-        self._digest = file_digest(Path(model)) if isinstance(model, str | os.PathLike) else None
-        self._path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+        self._path = self._digest = None
+        if isinstance(model, str | os.PathLike):
+            with naming(model):
+                self._path = check_file(model, MOST_MODEL_BYTES).absolute()
+            self._digest = file_digest(self._path)
         self._key = None
         if self._digest and isinstance(target, str) and not self._options.quantize:
             self._key = key_of(self._digest, self._options, target, threads, self._cc, _installation())

@@ -8,12 +8,14 @@ from __future__ import annotations
 import argparse
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import nncore
 from nncore.errors import Error, UsageError
+from nncore.report.text import printable_lines
 
 COMMANDS = {
     "deploy": "compile a model to C, then build, simulate and verify it",
@@ -35,6 +37,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if words is None:  # the process is ours, so a request to end it may clean up as Ctrl-C does
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # names in a model may be in any script
@@ -44,7 +48,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except Error as error:
         _warn_of_plugins(told=str(error))
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable_lines(error)}", file=sys.stderr)
         return error.exit_status
     except MemoryError:
         print("error: this needs more memory than there is", file=sys.stderr)
@@ -53,6 +57,10 @@ def main(words: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # such as a full disk under the temporary folder, or under standard output
+        place = f"{printable_lines(error.filename)}: " if error.filename else ""
+        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        return Error.exit_status
     except Exception as fault:
         if os.environ.get(DEBUG_VARIABLE):
             raise

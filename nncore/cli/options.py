@@ -64,6 +64,11 @@ def options_of(arguments: argparse.Namespace) -> Options:
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 
+def sources(arguments: argparse.Namespace) -> list[Path | None]:
+    """The files that a command reads."""
+    return [arguments.model, arguments.config, arguments.inputs, arguments.calibration]
+
+
 def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Lets argparse show the parser's own message."""
 

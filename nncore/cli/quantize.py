@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore.job import prepare
-    from nncore.output import write_file
+    from nncore.output import check_destination, write_file
     from nncore.report.quantization import describe_quantization
     from nncore.report.text import printable
 
@@ -29,9 +29,7 @@ def main(arguments: argparse.Namespace) -> None:
         raise UsageError("give the file to write with -o OUT.onnx")
     if arguments.io == "int":
         raise UsageError("a QDQ file takes and gives floats; leave --io out")
-    for source in (arguments.model, arguments.calibration, arguments.inputs):
-        if source and source.exists() and destination.exists() and destination.samefile(source):
-            raise UsageError(f"-o would overwrite {source}")
+    check_destination(destination, options.sources(arguments))
     job = prepare(arguments.model, chosen)
     assert job.quantized is not None
     content = job.quantized.to_onnx()

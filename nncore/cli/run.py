@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore.evaluate import evaluate
-    from nncore.output import write_file
+    from nncore.output import check_destination, write_file
     from nncore.report.quantization import describe_quantization
     from nncore.report.text import count, printable
     from nncore.samples import as_npz
@@ -29,9 +29,8 @@ def main(arguments: argparse.Namespace) -> None:
     destination = arguments.output
     if arguments.inputs is None:
         raise UsageError("give the samples to run with --inputs X.npz")
-    for source in (arguments.model, arguments.inputs):
-        if destination and destination.exists() and source.exists() and destination.samefile(source):
-            raise UsageError(f"-o would overwrite {source}")
+    if destination:
+        check_destination(destination, options.sources(arguments))
     threads = 1 if arguments.threads is None else arguments.threads
     job, results = evaluate(arguments.model, arguments.target or "native", options.options_of(arguments), threads)
     if destination:

@@ -11,9 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nncore.errors import Error, ModelError, UsageError
+import numpy as np
+
+from nncore.errors import ModelError, UsageError, naming
 from nncore.frontend.options import ROUNDINGS, Format, ImportOptions
+from nncore.frontend.sizes import check_tensors
 from nncore.ir import Bindings, Graph
+from nncore.limits import MOST_MODEL_BYTES, read_file
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -23,6 +27,16 @@ if TYPE_CHECKING:
 __all__ = ["Format", "ImportOptions", "load"]
 
 _FLATBUFFER_IDENTIFIERS = (b"TFL3", b"CIR0")
+_EXPORT = "export the model as ONNX or TFLite (see docs/pytorch.md and docs/keras.md)"
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model; run `git lfs pull`",
+    b"PK\x03\x04": f"a zip archive, as PyTorch's and Keras's own files are; {_EXPORT}",
+    b"\x89HDF": f"an HDF5 file, as Keras writes; {_EXPORT}",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"<!DOCTYPE": "a web page, not the model; download the raw file",
+    **{bytes([0x80, protocol]): f"a pickle, which nncore never opens; {_EXPORT}" for protocol in range(2, 6)},
+}
+"""What people give in place of a model, by how it starts."""
 
 
 def load(
@@ -40,27 +54,18 @@ def load(
     """
     options = ImportOptions(bindings or Bindings(), input_types or {}, rounding, strict, tuple(operators))
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    with _naming(path):
-        read = _reader(_read_file(path) if path else source, path, formats)
+    with naming(path):
+        read = _reader(read_file(path, MOST_MODEL_BYTES) if path else source, path, formats)
     return _import(read, options, path)
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise UsageError("there is no such file") from None
-    except OSError as error:
-        raise UsageError(f"cannot read it: {error.strerror}") from None
 
 
 def _reader(content: Any, path: Path | None, formats: Sequence[Format]) -> Callable[[ImportOptions], Graph]:
     """Each format's libraries take a while to import, so only the one that is needed is."""
+    if isinstance(content, bytearray | memoryview):
+        content = bytes(content)
     if isinstance(content, bytes):
         if not content:
             raise ModelError("the file is empty")
-        if content.startswith(b"version https://git-lfs"):
-            raise ModelError("this is a Git LFS pointer, not the model; run `git lfs pull`")
         for each in formats:
             if each.recognises(content):
                 return partial(each.load, content)
@@ -68,10 +73,17 @@ def _reader(content: Any, path: Path | None, formats: Sequence[Format]) -> Calla
             from nncore.frontend.tflite import load_tflite
 
             return partial(load_tflite, content)
-    from nncore.frontend.onnx import load_onnx, parse_onnx
+        for start, what in _OTHER_FILES.items():
+            if content.startswith(start):
+                raise ModelError(f"this is {what}")
+    from onnx import ModelProto
 
-    model = parse_onnx(content) if isinstance(content, bytes) else content
-    return partial(load_onnx, model, path=path)
+    from nncore.frontend.onnx import load_onnx
+    from nncore.frontend.onnx.wire import parse_onnx
+
+    if not isinstance(content, bytes | ModelProto):
+        raise UsageError(f"a model is a path, a file's bytes or an onnx.ModelProto, not a {type(content).__name__}")
+    return partial(load_onnx, parse_onnx(content) if isinstance(content, bytes) else content, path=path)
 
 
 def _import(read: Callable[[ImportOptions], Graph], options: ImportOptions, path: Path | None) -> Graph:
@@ -81,22 +93,13 @@ def _import(read: Callable[[ImportOptions], Graph], options: ImportOptions, path
             raise again.interface.unresolved
         return again
 
-    with _naming(path), _collector_paused():
+    with naming(path), _collector_paused(), np.errstate(all="ignore"):  # odd numbers are refused or kept
         graph = read(options)
+        check_tensors(graph)
     if path and graph.interface.unresolved:
         graph.interface.unresolved.within(str(path))
     graph.interface = replace(graph.interface, reload=reload)
     return graph
-
-
-@contextlib.contextmanager
-def _naming(path: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if path:
-            error.within(str(path))
-        raise
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nncore.errors import UsageError
+from nncore.frontend.sizes import check_tensor
 from nncore.ir import Bindings, Dim, Expr, Graph, Type, Value
 from nncore.ir.dims import substitute, symbols
 from nncore.ir.types import BOOL
@@ -95,6 +96,7 @@ def add_inputs(b: Builder, declared: Mapping[str, Type], options: ImportOptions)
     values = by_input_name(options.bindings.values, list(declared))
     inputs = {name: b.graph.add_input(each, name) for name, each in bind_inputs(declared, options).items()}
     for name, live in inputs.items():
+        check_tensor(live.type, f"the input {name!r}")
         live.declared = declared[name]
         if name in values:
             inputs[name] = b.constant(values[name], live.dtype)

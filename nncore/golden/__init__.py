@@ -8,19 +8,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nncore.errors import Error, RunError
+from nncore.errors import Error, RunError, Unsupported
 from nncore.ir import Array, Graph, Node, Value
+from nncore.limits import MOST_OPEN_TRIPS, MOST_TRIPS
 from nncore.ops import Branch, Call, Check, History, ReadState, Repeat, Variable, WriteState
 
-MOST_TRIPS = 1_000_000
-"""Where a loop without a bound is given up."""
+_UNCHECKED = "run it natively, or deploy it with --no-verify"
 
 
 class Golden:
     """Runs a graph whose dimensions are all bound, and keeps its state between runs."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, open_trips: int = MOST_OPEN_TRIPS) -> None:
         self.graph = graph
+        self._open_trips, self._trips_around = open_trips, 1
         self._state: dict[Variable, Array] = {}
         self._next_state: dict[Variable, Array] = {}
 
@@ -98,13 +99,21 @@ class Golden:
         carried, scanned = list(operands[: op.carried]), operands[op.carried : op.carried + op.scanned]
         invariant = operands[op.carried + op.scanned :]
         stacks = [np.zeros(value.type.fixed, value.dtype) for value in node.outputs[op.carried :]]
-        for trip in itertools.count() if op.trips is None else range(operator.index(op.trips)):
-            if op.conditional and not carried[0].item():
-                break
-            if op.trips is None and trip == MOST_TRIPS:
-                raise RunError(f"the loop has not ended after {MOST_TRIPS} trips")
-            results = self._run(op.body, [*carried, *(array[trip, ...] for array in scanned), *invariant])
-            carried = results[: op.carried]
-            for stack, row in zip(stacks, results[op.carried :], strict=True):
-                stack[trip] = row
+        around, trips = self._trips_around, None if op.trips is None else operator.index(op.trips)
+        bounded = trips is not None and around * trips <= MOST_TRIPS
+        if not bounded and not op.conditional:
+            raise Unsupported(f"the loop makes more than {MOST_TRIPS:,} trips, the limit of a simulation; {_UNCHECKED}")
+        self._trips_around *= 1 if op.conditional else trips or 1
+        try:
+            for trip in itertools.count() if trips is None else range(trips):
+                if op.conditional and not carried[0].item():
+                    break
+                if not bounded and trip == self._open_trips:
+                    raise RunError(f"the loop has not ended after {trip:,} trips, the limit of a simulation")
+                results = self._run(op.body, [*carried, *(array[trip, ...] for array in scanned), *invariant])
+                carried = results[: op.carried]
+                for stack, row in zip(stacks, results[op.carried :], strict=True):
+                    stack[trip] = row
+        finally:
+            self._trips_around = around
         return [*carried, *stacks]

@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import UsageError
+from nncore.errors import UsageError, naming
 from nncore.ir import Array, Graph, Type
 from nncore.ir.types import is_float
+from nncore.limits import check_file
 from nncore.options import Data
 from nncore.runtime.arrays import convert, fits
-from nncore.samples import by_position, input_names, loading, reading
+from nncore.samples import by_position, input_names, loading
 
 LABEL_KEYS = "y", "labels", "label"
 _BATCH_BYTES = 2**24
@@ -51,7 +52,7 @@ class DataSet:
         self._parts = [self._part(place, index) for index, place in enumerate(places)]
 
     def _part(self, place: Data, index: int) -> _Part:
-        with reading(place):
+        with naming(place):
             given = self._mapped(Path(place), index) if isinstance(place, str | os.PathLike) else _in_memory(place)
             key = next((key for key in LABEL_KEYS if key in given and key not in self._names), None)
             labels = np.array(given.pop(key)()) if key and len(given) > len(self._names) else None
@@ -60,6 +61,7 @@ class DataSet:
     def _mapped(self, path: Path, index: int) -> dict[Any, _Column]:
         files: dict[Any, Path] = {0: path}
         with loading():
+            check_file(path)
             if zipfile.is_zipfile(path):
                 with zipfile.ZipFile(path) as archive:
                     files = {}
@@ -110,12 +112,12 @@ class DataSet:
         return [np.broadcast_to(array, (max(counts), *array.shape[1:])) for array in arrays]
 
     def _count(self, part: _Part, types: Sequence[Type]) -> int:
-        with reading(part.place):
+        with naming(part.place):
             return len(self._arranged(part, types)[0])
 
     def _batch(self, part: _Part, types: Sequence[Type], indices: Any) -> list[list[Array]]:
         columns = []
-        with reading(part.place):
+        with naming(part.place):
             for array, name, each in zip(self._arranged(part, types), self._names, types, strict=True):
                 columns.append(batch := convert(array[indices], each.dtype, f"the input {name!r}", may_round=True))
                 if is_float(each.dtype) and not (finite := np.isfinite(batch).reshape(len(batch), -1).all(1)).all():
@@ -163,7 +165,7 @@ def _classes(part: _Part, count: int) -> Array:
     """`[samples, rows]`. Labels are class numbers, or one-hot rows."""
     labels = part.labels
     assert labels is not None
-    with reading(part.place):
+    with naming(part.place):
         if labels.dtype.kind not in "biuf" or not np.array_equal(labels, np.rint(labels.astype(float))):
             raise UsageError("the labels must be class numbers")
         if labels.ndim > 1 and labels.shape[-1] > 1 and labels.max() == 1 and np.all(labels.sum(-1) == 1):

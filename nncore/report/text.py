@@ -12,7 +12,12 @@ LEAST_WIDTH, NAME_WIDTH = 16, 56
 
 def printable(text: object) -> str:
     """A name from a model cannot break a line or steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
 
 
 def bold(text: str) -> str:

@@ -1,6 +1,7 @@
 """Compiled models, kept by content in a folder that only this user can write to.
 
-A library is named by its own digest, and a record is JSON that may point to one. Either may vanish at any time.
+A library is named by its own digest, and a record is JSON behind its digest, and may point to a library.
+Either may vanish or be damaged at any time.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from typing import Any
 
 import platformdirs
 
-from nncore.errors import ToolError
+from nncore.errors import ToolError, UsageError
 from nncore.options import parse_size
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NNCORE_CACHE_DIR", "NNCORE_CACHE_SIZE"
@@ -41,16 +42,22 @@ def file_digest(path: Path) -> str | None:
 
 class Cache:
     def __init__(self) -> None:
-        self.limit = parse_size(os.environ.get(LIMIT_VARIABLE) or USUAL_LIMIT)
+        try:
+            self.limit = parse_size(os.environ.get(LIMIT_VARIABLE) or USUAL_LIMIT)
+        except UsageError as error:
+            raise error.within(LIMIT_VARIABLE) from None
         folder = Path(os.environ.get(FOLDER_VARIABLE) or platformdirs.user_cache_dir("nncore", False)).absolute()
         self.folder = folder if _make_private(folder) else _temporary_folder()
 
     def record(self, key: str) -> dict[str, Any] | None:
         """None if it is missing or damaged, or if its library is."""
-        path = self.folder / f"{key}.json"
+        path = self.folder / f"{key}.record"
         try:
-            record: dict[str, Any] = json.loads(path.read_bytes())
-            path.touch()
+            seal, _, text = path.read_bytes().partition(b"\n")
+            if seal != _seal(key, text):
+                return None
+            record: dict[str, Any] = json.loads(text)
+            os.utime(path)
             if "library" in record:
                 if file_digest(self.library(record)) != record["library"]:
                     return None
@@ -63,8 +70,9 @@ class Cache:
         return self.folder / f"{record['library']}.bin"
 
     def put_record(self, key: str, record: dict[str, Any]) -> None:
+        text = json.dumps(record).encode()
         with contextlib.suppress(ToolError):
-            self._put(f"{key}.json", json.dumps(record).encode())
+            self._put(f"{key}.record", _seal(key, text) + b"\n" + text)
 
     def put_library(self, content: bytes) -> str:
         name = hashlib.sha256(content).hexdigest()
@@ -95,6 +103,10 @@ class Cache:
             if room < 0:
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+
+def _seal(key: str, text: bytes) -> bytes:
+    return key_of(key, text).encode()
 
 
 def _make_private(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from nncore.errors import RunError, UsageError
 from nncore.golden import Golden
 from nncore.ir import Array, Graph, Value
 from nncore.ir.types import F64, is_float
+from nncore.limits import MOST_OPEN_TRIPS
 from nncore.passes import cost
 from nncore.runtime.harness import Execution, Harness, Run
 from nncore.target import Program
@@ -71,7 +72,8 @@ def verify(
 
 def golden_results(graph: Graph, given: Sequence[Sample], count: int) -> tuple[list[Sample], list[list[Array]]]:
     """The samples and their results. If none are given, `count` are made up, less those that the model rejects."""
-    golden, kept, results, reason = Golden(graph), [], [], None
+    golden = Golden(graph, MOST_OPEN_TRIPS // (1 if given else count))  # made-up samples share the limit
+    kept, results, reason = [], [], None
     for index, sample in enumerate(given or made_up_samples(graph, count)):
         try:
             results.append(golden.run(*sample))

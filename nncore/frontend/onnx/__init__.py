@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from nncore.errors import Error, ModelError
@@ -16,16 +15,6 @@ from nncore.frontend.onnx.quantized import integer_kernels
 from nncore.frontend.onnx.tensors import text, type_of
 from nncore.frontend.options import ImportOptions, add_inputs
 from nncore.ir import Graph, Type
-
-
-def parse_onnx(data: bytes) -> ModelProto:
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError:
-        model = ModelProto()
-    if not model.graph.output:
-        raise ModelError("this is not an ONNX, TFLite or Circle model, or it is cut short or damaged")
-    return model
 
 
 def load_onnx(proto: ModelProto, options: ImportOptions, path: Path | None = None) -> Graph:

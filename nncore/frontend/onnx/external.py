@@ -17,7 +17,8 @@ class ExternalData:
         self.files: dict[Path, None] = {}
         """Those that have been read."""
 
-    def read(self, tensor: TensorProto) -> bytes:
+    def read(self, tensor: TensorProto, most: int) -> bytes:
+        """`most` is the bytes that its shape can take."""
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
         what = f"the data of the tensor {tensor.name!r}, in {location!r},"
@@ -33,6 +34,8 @@ class ExternalData:
             length = int(entries.get("length", size - offset))
             if not path.is_file() or min(offset, length) < 0 or offset + length > size:
                 raise Damaged(f"{what} is cut short")
+            if length > most:
+                raise Damaged(f"{what} has {length:,} bytes, which do not fit its shape {tensor.dims[:]}")
             self.files[path] = None
             with path.open("rb") as file:
                 file.seek(offset)

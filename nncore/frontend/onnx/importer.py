@@ -16,6 +16,7 @@ from nncore.frontend.onnx.model import Meaning, Model, domain_of, name_of, neste
 from nncore.frontend.onnx.registry import Item, Operator, plain
 from nncore.frontend.onnx.tensors import array_of, text
 from nncore.ir import Origin, Value
+from nncore.limits import check_nodes
 from nncore.ops import Builder
 
 DEEPEST_NESTING = 48
@@ -166,6 +167,7 @@ class Names:
     def run(self, nodes: Sequence[NodeProto]) -> None:
         if self.model.depth >= DEEPEST_NESTING:
             raise Damaged(f"functions and bodies nest more than {DEEPEST_NESTING} deep")
+        check_nodes(len(nodes))
         origin = self.b.origin
         self.model.depth += 1
         try:

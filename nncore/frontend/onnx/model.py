@@ -17,14 +17,15 @@ from nncore.errors import Error, OpenDimension, Unsupported
 from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.external import ExternalData
 from nncore.frontend.onnx.registry import BUILT_IN, Operator
+from nncore.frontend.onnx.tensors import check_external_size
 from nncore.frontend.options import ImportOptions
 from nncore.frontend.shared.extents import Extents
 from nncore.ir import Value
 from nncore.ir.dims import symbols
 from nncore.ir.types import U32
+from nncore.limits import check_nodes
 from nncore.ops import Builder, ReadState, Variable, WriteState
 
-MOST_INLINED_NODES = 2_000_000
 _STRINGS, _TRAINING = "it works on strings", "it is for training"
 REFUSED = {
     "ImageDecoder": "it decodes images; decode them before the model",
@@ -89,8 +90,10 @@ class Model:
         newest = defs.onnx_opset_version()
         if self.opsets.get("", 0) > newest:
             raise Unsupported(f"its opset, {self.opsets['']}, is newer than {newest}; export it for an older one")
-        if self._functions and self._inlined_size() > MOST_INLINED_NODES:
-            raise Unsupported(f"with its functions inlined, it has more than {MOST_INLINED_NODES} nodes")
+        check_nodes(len(proto.graph.node))
+        check_external_size(proto.graph.initializer)
+        if self._functions:
+            check_nodes(self._inlined_size())
 
     def _inlined_size(self) -> int:
         bodies: dict[Any, Any] = {None: self.proto.graph, **self._functions}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import numpy as np
@@ -13,12 +13,12 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 from nncore.errors import Unsupported
 from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.external import ExternalData
+from nncore.frontend.sizes import check_tensor
 from nncore.ir import Array, Dim, DType, Type, symbol
 from nncore.ir.types import bits, is_float, is_integer
+from nncore.limits import MOST_AXES, MOST_MODEL_BYTES, MOST_SPARSE_BYTES, check_bytes
 
 _EXTERNAL = TensorProto.EXTERNAL
-MOST_DENSE_ELEMENTS = 2**31
-"""A few bytes of a file can describe a tensor of any size. Beyond this, no target could hold it."""
 
 
 @cache
@@ -64,7 +64,9 @@ def array_of(tensor: TensorProto | SparseTensorProto, external: ExternalData) ->
     dtype, shape, outside = dtype_of(tensor.data_type), tensor.dims[:], tensor.data_location == _EXTERNAL
     if shape and min(shape) < 0:
         raise Damaged(f"the tensor {tensor.name!r} has a negative size")
-    raw = external.read(tensor) if outside else tensor.raw_data
+    if outside or len(shape) > MOST_AXES:
+        check_tensor(Type(dtype, tuple(shape)), f"the tensor {tensor.name!r}")
+    raw = external.read(tensor, math.prod(shape) * dtype.itemsize) if outside else tensor.raw_data
     try:
         if raw and bits(dtype) >= 8 and sys.byteorder == "little":
             return np.frombuffer(raw, dtype).reshape(shape)
@@ -74,10 +76,17 @@ def array_of(tensor: TensorProto | SparseTensorProto, external: ExternalData) ->
         raise Damaged(f"the data of the tensor {tensor.name!r} does not fit its shape {shape}") from None
 
 
+def check_external_size(tensors: Iterable[TensorProto]) -> None:
+    outside = (each for each in tensors if each.data_location == _EXTERNAL)
+    total = sum(math.prod(each.dims[:MOST_AXES]) * bits(dtype_of(each.data_type)) // 8 for each in outside)
+    check_bytes("its external data", total, MOST_MODEL_BYTES)
+
+
 def _dense(sparse: SparseTensorProto, external: ExternalData) -> Array:
     values, indices, shape = array_of(sparse.values, external), array_of(sparse.indices, external), tuple(sparse.dims)
-    if min(shape, default=0) < 0 or math.prod(shape) > MOST_DENSE_ELEMENTS:
+    if min(shape, default=0) < 0 or len(shape) > MOST_AXES:
         raise Damaged(f"the sparse tensor {sparse.values.name!r} cannot have the shape {list(shape)}")
+    check_bytes(f"the sparse tensor {sparse.values.name!r}", math.prod(shape) * values.itemsize, MOST_SPARSE_BYTES)
     dense = np.zeros(math.prod(shape), values.dtype)
     try:
         dense[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values

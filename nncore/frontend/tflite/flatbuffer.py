@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -42,6 +42,10 @@ class Table:
     def having(self, fields: str) -> Table:
         return Table(self._data, self._position, fields)
 
+    @property
+    def file_bytes(self) -> int:
+        return len(self._data)
+
     def __bool__(self) -> bool:
         return self._position is not None
 
@@ -77,10 +81,18 @@ def _vector(dtype: np.dtype[Any], data: bytes, position: int) -> np.ndarray[Any,
     return np.frombuffer(data, dtype, _word(data, start)[0], start + 4)
 
 
-def _tables(data: bytes, position: int) -> list[Table]:
-    first = position + _word(data, position)[0] + 4
-    steps = _vector(np.dtype("uint32"), data, position).tolist()
-    return [Table(data, first + 4 * index + step) for index, step in enumerate(steps)]
+class _Tables:
+    """A vector of tables, whose length is known before any is read."""
+
+    def __init__(self, data: bytes, position: int) -> None:
+        self._data, self._first = data, position + _word(data, position)[0] + 4
+        self._steps = _vector(np.dtype("uint32"), data, position)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Table]:
+        return (Table(self._data, self._first + 4 * index + int(step)) for index, step in enumerate(self._steps))
 
 
 def _reader(kind: str, default: int) -> tuple[Callable[[bytes, int], Any], Any]:
@@ -91,7 +103,7 @@ def _reader(kind: str, default: int) -> tuple[Callable[[bytes, int], Any], Any]:
     if kind == "table":
         return lambda data, position: Table(data, position + _word(data, position)[0]), Table(b"", None)
     if kind == "[table]":
-        return _tables, ()
+        return _Tables, ()
     if kind == "string":
         letters = partial(_vector, np.dtype("uint8"))
         return lambda data, position: letters(data, position).tobytes().decode(errors="replace"), ""

@@ -16,8 +16,8 @@ from nncore.frontend.tflite.storage import decode
 from nncore.ir import Array, DType
 from nncore.ir.dims import LARGEST
 from nncore.ir.types import dtype_named, is_integer
+from nncore.limits import MOST_AXES, check_nodes
 
-MOST_AXES = 32
 _NOT_NUMBERS = ("string", "resource", "variant", "complex", "ggml", "mx")
 _NO_BYTES, _NO_ZERO_POINT = np.empty(0, np.uint8), np.zeros(1, np.int64)
 
@@ -89,7 +89,7 @@ def read_model(data: bytes) -> list[Subgraph]:
     if data[4:8] not in schema.FORMATS:
         raise ModelError("this is not a TFLite or Circle model: it lacks the identifier TFL3 or CIR0")
     reader = _Reader(data, schema.FORMATS[data[4:8]])
-    subgraphs = [reader.subgraph(table.having(schema.SUBGRAPH)) for table in reader.model.subgraphs]
+    subgraphs = list(map(reader.subgraph, reader.subgraphs))
     if not subgraphs:
         raise damaged("it has no graph")
     return subgraphs
@@ -105,6 +105,8 @@ class _Reader:
     def __init__(self, data: bytes, format: schema.Format) -> None:
         self.data, self.format = data, format
         self.model = Table.root(data, schema.MODEL)
+        self.subgraphs = [table.having(schema.SUBGRAPH) for table in self.model.subgraphs]
+        check_nodes(sum(len(table.operators) for table in self.subgraphs))
         self.codes = [self._code(table.having(schema.OPERATOR_CODE)) for table in self.model.operator_codes]
         tables = [table.having(schema.BUFFER) for table in self.model.buffers]
         self.buffers = [self._bytes(table.data, table.offset, table.size) for table in tables]
@@ -145,8 +147,11 @@ class _Reader:
 
     def _tensor(self, table: Table, position: int) -> TensorRecord:
         name, declared = table.name or f"tensor{position}", tuple(table.shape[: MOST_AXES + 1].tolist())
-        if len(declared) > MOST_AXES or min(declared, default=0) < 0 or math.prod(filter(None, declared)) > LARGEST:
-            raise damaged(f"the tensor {name!r} has an impossible shape")
+        if min(declared, default=0) < 0:
+            raise damaged(f"the tensor {name!r} has a negative size")
+        if len(declared) > MOST_AXES or math.prod(filter(None, declared)) > LARGEST:
+            limit = f"{MOST_AXES} axes and {LARGEST:,} elements"
+            raise Unsupported(f"the tensor {name!r} is {list(declared)}, and the limit is {limit}")
         signature, sparsity, buffer = table.signature, table.sparsity, table.buffer
         type_name = self.format.types.get(table.type)
         if type_name is None:

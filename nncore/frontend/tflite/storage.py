@@ -6,21 +6,18 @@ import math
 
 import numpy as np
 
-from nncore.errors import Unsupported
 from nncore.frontend.tflite import schema
 from nncore.frontend.tflite.flatbuffer import Table, damaged
 from nncore.ir import Array, DType
 from nncore.ir.types import bits, is_integer
-
-MOST_SPARSE_ELEMENTS = 2**27
+from nncore.limits import MOST_SPARSE_BYTES, check_bytes
 
 
 def decode(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table, name: str) -> Array:
     """The dense array. It shares the file's memory where it can."""
     if not sparsity:
         return _elements(raw, dtype, math.prod(shape), name).reshape(shape)
-    if math.prod(shape) > MOST_SPARSE_ELEMENTS:
-        raise Unsupported(f"the sparse tensor {name!r} has more than {MOST_SPARSE_ELEMENTS} elements; export it dense")
+    check_bytes(f"the sparse tensor {name!r}", math.prod(shape) * dtype.itemsize, MOST_SPARSE_BYTES)
     try:
         places = _sparse_places(sparsity.having(schema.SPARSITY), shape)
     except (IndexError, KeyError, ValueError):
@@ -69,6 +66,8 @@ def _sparse_places(sparsity: Table, shape: tuple[int, ...]) -> Array:
             if np.any((indices < 0) | (indices >= sizes[axis])) or len(indices) > len(places) * sizes[axis]:
                 raise ValueError
             places = np.repeat(places, np.diff(ends)) + indices * steps[axis]
+        elif len(places) * sizes[axis] > 8 * sparsity.file_bytes:  # each takes some bits of the file
+            raise ValueError
         else:
             places = np.add.outer(places, np.arange(sizes[axis]) * steps[axis]).ravel()
     return places

@@ -136,5 +136,5 @@ def test_functions_that_multiply_without_end_are_refused_at_once():
     doubling = [f"{header} f{n} (x) => (y) {{ t = local.f{n + 1} (x) y = local.f{n + 1} (t) }}" for n in range(40)]
     last = f"{header} f40 (x) => (y) {{ y = Neg (x) }}"
     text = " ".join(["g (float x) => (float y) { y = local.f0 (x) }", *doubling, last])
-    with pytest.raises(Unsupported, match="more than 2000000 nodes"):
+    with pytest.raises(Unsupported, match="more than 500,000 nodes"):
         load(parse(text))

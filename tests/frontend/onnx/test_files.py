@@ -37,7 +37,7 @@ def test_what_is_not_a_model(tmp_path, content, message):
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(UsageError, match=r"m\.onnx: there is no such file"):
         load(tmp_path / "m.onnx")
-    with pytest.raises(UsageError, match="cannot read it"):
+    with pytest.raises(UsageError, match="it is a folder"):
         load(tmp_path)
 
 

@@ -1,0 +1,60 @@
+"""The limits that docs/limits.md states. A few bytes of a file can ask for any amount of work."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+from nncore.errors import Unsupported, UsageError
+
+MOST_MODEL_BYTES = 2**31 - 1
+"""For a model's file, and again for its external data. Neither protobuf nor a usual link goes further."""
+MOST_TENSOR_BYTES = 2**31 - 1
+MOST_SPARSE_BYTES = 2**28
+"""For a sparse constant, once it is dense."""
+MOST_DATA_BYTES = 2**33
+"""For a file of samples that is read whole, once it is unpacked."""
+MOST_CONFIG_BYTES = 2**20
+MOST_NODES = 500_000
+MOST_AXES = 32
+MOST_TRIPS = 1_000_000
+"""For a loop in the golden model, times those of the loops round it."""
+MOST_OPEN_TRIPS = 30_000
+"""For a loop in the golden model that only its condition ends."""
+
+
+def check_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise Unsupported(f"it has more than {MOST_NODES:,} nodes, which is the limit; export loops as loops")
+
+
+def check_bytes(what: str, size: int, most: int) -> None:
+    if size > most:
+        raise Unsupported(f"{what} takes {size:,} bytes, and the limit is {most:,}")
+
+
+def check_file(path: str | os.PathLike[str], most: int | None = None) -> Path:
+    """Refuses what could not be read to its end: a device or a pipe may have none."""
+    try:
+        status = Path(path).stat()
+    except FileNotFoundError:
+        raise UsageError("there is no such file") from None
+    except (OSError, ValueError) as error:
+        raise unreadable(error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise UsageError("it is a folder, not a file" if stat.S_ISDIR(status.st_mode) else "it is not a plain file")
+    if most is not None:
+        check_bytes("it", status.st_size, most)
+    return Path(path)
+
+
+def read_file(path: str | os.PathLike[str], most: int) -> bytes:
+    try:
+        return check_file(path, most).read_bytes()
+    except OSError as error:
+        raise unreadable(error) from None
+
+
+def unreadable(error: Exception) -> UsageError:
+    return UsageError(f"cannot read it: {getattr(error, 'strerror', None) or error}")
