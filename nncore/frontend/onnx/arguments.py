@@ -45,8 +45,3 @@ def tabulable(size: int) -> int:
     if size > LARGEST_TABLE:
         raise Unsupported(f"it needs a table of {size} entries, and the limit is {LARGEST_TABLE}")
     return size
-
-
-def along(b: Builder, x: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped so that it broadcasts along one axis of a tensor of `rank`."""
-    return b.reshape(x, [x.type.size if each == axis % rank else 1 for each in range(rank)])

@@ -15,6 +15,7 @@ from nncore.frontend.onnx.errors import Damaged, Undefined
 from nncore.frontend.onnx.model import Meaning, Model, domain_of, name_of, nested_nodes, opsets_of, version_of
 from nncore.frontend.onnx.registry import Item, Operator, plain
 from nncore.frontend.onnx.tensors import array_of, text
+from nncore.frontend.shared.refusals import MISFITS, misfit
 from nncore.ir import Origin, Value
 from nncore.limits import check_nodes
 from nncore.ops import Builder
@@ -27,8 +28,6 @@ _PLAIN_ATTRIBUTES: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.STRING: lambda attribute: text(attribute.s),
     AttributeProto.STRINGS: lambda attribute: list(map(text, attribute.strings)),
 }
-_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
-"""What Python and numpy raise when a node's inputs or attributes are not what its operator is defined on."""
 
 
 @dataclass(slots=True)
@@ -243,11 +242,8 @@ class Names:
             raise
         except Error as error:
             return inference.put_off(self.b, node, inputs, error)
-        except MemoryError:
-            raise Unsupported("it needs a tensor too large for this machine's memory") from None
-        except _MISFITS as error:
-            types = ", ".join(str(each.type) if isinstance(each, Value) else "none" for each in inputs)
-            raise ModelError(f"its inputs ({types}) and attributes do not fit the operator: {error}") from error
+        except MISFITS as error:
+            raise misfit(error, inputs) from error
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

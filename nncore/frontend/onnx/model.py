@@ -20,6 +20,7 @@ from nncore.frontend.onnx.registry import BUILT_IN, Operator
 from nncore.frontend.onnx.tensors import check_external_size
 from nncore.frontend.options import ImportOptions
 from nncore.frontend.shared.extents import Extents
+from nncore.frontend.shared.refusals import unsupported_operators
 from nncore.ir import Value
 from nncore.ir.dims import symbols
 from nncore.ir.types import U32
@@ -171,7 +172,7 @@ class Model:
 
     def refuse_unsupported(self) -> None:
         """Raises one error that lists every operator without a meaning, if there is any."""
-        missing: dict[str, list[str]] = {}
+        missing: dict[tuple[str, str | None], list[str]] = {}
         owners = [(self.proto.graph.node, self.opsets)]
         owners += [(each.node, self.opsets | opsets_of(each)) for each in self.proto.functions]
         for nodes, opsets in owners:
@@ -181,14 +182,9 @@ class Model:
                 if not meaning.exists:
                     reason = REFUSED.get(node.op_type) if meaning.schema else None
                     title = f"{domain}.{node.op_type}" if domain else str(node.op_type)
-                    missing.setdefault(f"{title} ({reason})" if reason else title, []).append(name_of(node))
+                    missing.setdefault((title, reason), []).append(name_of(node))
         if missing:
-            lines = [
-                f"\n  {title}: node {names[0]!r}" + f" and {len(names) - 1} more" * (len(names) > 1)
-                for title, names in sorted(missing.items())
-            ]
-            way_out = "\nexport the model without them, or add them with a plugin"
-            raise Unsupported(f"these operators are not supported:{''.join(lines)}{way_out}") from None
+            raise unsupported_operators(missing) from None
 
 
 def version_of(domain: str, opsets: Mapping[str, int]) -> int:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from nncore.errors import Error, OpenDimension
+from nncore.frontend.shared.axes import positions_along
 from nncore.frontend.shared.extents import Extent, Extents, unsupported_extent
 from nncore.ir import Dim, Expr, Graph, Node, Shape, Value
 from nncore.ir.dims import evaluate, symbols
@@ -150,14 +151,11 @@ class _Writer:
                 shapes[position][axis] = max(operands[each].shape[axis] for each in spanning)
         return list(map(self.fitted, operands, shapes))
 
-    def positions(self, size: Dim, axis: int, rank: int) -> Value:
-        return self.b.reshape(self.b.iota(size, I32), [size if each == axis else 1 for each in range(rank)])
-
     def masked(self, x: Value, shape: Shape, fill: Any, axes: Iterable[int] | None = None) -> Value:
         """`x`, with `fill` beyond its real `shape` on `axes`."""
         for axis in range(x.rank) if axes is None else axes:
             if isinstance(shape[axis], Expr):
-                at, outside = self.positions(x.shape[axis], axis, x.rank), scalar.literal(fill, x.dtype)
+                at, outside = positions_along(self.b, x.shape[axis], axis, x.rank), scalar.literal(fill, x.dtype)
                 x = self.compute(functools.partial(_inside_or, outside), [shape[axis]], at, x)
         return x
 

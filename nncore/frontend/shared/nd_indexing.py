@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nncore.errors import ModelError
+from nncore.frontend.shared.axes import along
 from nncore.ir import Array, Shape, Value
 from nncore.ir.dims import product
 from nncore.ir.types import I32, I64
@@ -59,8 +60,17 @@ def _scatter_box(b: Builder, x: Value, box: list[Array], updates: Value, how: Ho
     if how is None and stop - first == len(box[axis]):
         parts = b.slice(x, axis, None, first), updates, b.slice(x, axis, stop, None)
         return b.concat([part for part in parts if part.shape[axis] != 0], axis)
-    places = b.reshape(places, [-1 if each == axis else 1 for each in range(x.rank)])
-    return b.scatter(x, places, updates, axis, how)
+    return b.scatter(x, along(b, places, axis, x.rank), updates, axis, how)
+
+
+def coordinates_of(b: Builder, flat: Value, shape: Shape) -> list[Value]:
+    """The int64 coordinates, on each axis of `shape`, of int32 row-major positions."""
+
+    def coordinate(axis: int) -> Value:
+        stride, size = (b.sizes([each], I32) for each in (product(shape[axis + 1 :]), shape[axis]))
+        return b.map(lambda at, stride, size: (at // stride % size).cast(I64), flat, stride, size)
+
+    return [coordinate(axis) for axis in range(len(shape))]
 
 
 def _depth(x: Value, indices: Value, batch_axes: int) -> int:

@@ -7,8 +7,9 @@ from typing import Literal
 
 from nncore.errors import ModelError
 from nncore.ir import Dim, Expr, Value
+from nncore.ir.types import BOOL
 from nncore.ops import Builder
-from nncore.ops.scalar import Scalar
+from nncore.ops.scalar import Scalar, select
 
 
 def depth_to_space(b: Builder, x: Value, block: int, channel_major: bool = False) -> Value:
@@ -35,6 +36,15 @@ def tile(b: Builder, x: Value, counts: Sequence[Dim]) -> Value:
     pairs = list(zip(counts, x.shape, strict=True))
     spread = b.broadcast(b.unsqueeze(x, *range(0, 2 * x.rank, 2)), [size for pair in pairs for size in pair])
     return b.reshape(spread, [count * size for count, size in pairs])
+
+
+def pad_with(b: Builder, x: Value, widths: Sequence[tuple[Dim, Dim]], fill: Value) -> Value:
+    """`fill` is one element, which only the run may know."""
+    known = b.known(fill)
+    if known is not None and known.dtype != object:
+        return b.pad(x, widths, known.reshape(()))
+    inside = b.full([size if any(pair) else 1 for size, pair in zip(x.shape, widths, strict=True)], True, BOOL)
+    return b.map(select, b.pad(inside, widths), b.pad(x, widths), b.reshape(fill, []))
 
 
 def pad_from_edges(

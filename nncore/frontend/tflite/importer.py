@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import Error, ModelError, NeedsValue, OpenDimension, Unsupported
+from nncore.errors import Error, ModelError, NeedsValue, OpenDimension
 from nncore.frontend.options import ImportOptions, add_inputs
 from nncore.frontend.shared.capacities import give_capacities
 from nncore.frontend.shared.extents import Extents
+from nncore.frontend.shared.refusals import MISFITS, misfit
 from nncore.frontend.shared.unresolved import Unresolved
 from nncore.frontend.tflite.model import OperatorRecord, Subgraph, TensorRecord, item, read_model
 from nncore.frontend.tflite.node import Importer, Node, Tensor
@@ -23,8 +24,6 @@ from nncore.ir.dims import symbols
 from nncore.ops import Builder
 
 DEEPEST_NESTING = 8
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
-"""What Python and numpy raise when an operator's inputs or options are not what it is defined on."""
 
 
 def load_tflite(data: bytes, options: ImportOptions | None = None) -> Graph:
@@ -147,11 +146,8 @@ class _Import:
             self.unresolved = self.unresolved or error.within(str(b.origin))
             types = tuple(declared_type(each, each.name) for each in record.outputs)
             return list(b.node(Unresolved(types, error), *values).outputs)
-        except MemoryError:
-            raise Unsupported("it needs a tensor too large for this machine's memory") from None
-        except _MISFITS as error:
-            listed = ", ".join(str(value.type) for value in values)
-            raise ModelError(f"its inputs ({listed}) and options do not fit the operator: {error}") from error
+        except MISFITS as error:
+            raise misfit(error, values) from error
         if len(results) < len(record.outputs):
             raise ModelError(f"it names {len(record.outputs)} outputs, but has {len(results)}")
         return results

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from nncore.errors import Unsupported
+from nncore.frontend.shared.refusals import unsupported_operators
 from nncore.frontend.tflite import operators  # noqa: F401  (fills IMPORTERS)
 from nncore.frontend.tflite.model import Subgraph, item
 from nncore.frontend.tflite.node import IMPORTERS, Importer, Node, Results, Tensor
@@ -44,18 +44,15 @@ def importers_for(subgraphs: Sequence[Subgraph], plugins: Sequence[Any]) -> dict
     for subgraph in _reachable(subgraphs):
         for position, record in enumerate(subgraph.operators):
             users.setdefault(record.name, []).append(record.outputs[0].name if record.outputs else f"#{position}")
-    importers, lines = {}, []
-    for name, nodes in sorted(users.items()):
+    importers, missing = {}, {}
+    for name, nodes in users.items():
         added = next(filter(None, (each.find(PLUGIN_DOMAIN, name, sys.maxsize) for each in plugins)), None)
         if added or name in IMPORTERS:
             importers[name] = _from_plugin(added) if added else IMPORTERS[name]
         else:
-            reason, more = reason_against(name), f" and {len(nodes) - 1} more" * (len(nodes) > 1)
-            title = name if name.isprintable() else repr(name)
-            lines.append(f"\n  {title}{f' ({reason})' if reason else ''}: node {nodes[0]!r}{more}")
-    if lines:
-        way_out = "\nexport the model without them, or add them with a plugin"
-        raise Unsupported(f"these operators are not supported:{''.join(lines)}{way_out}")
+            missing[name, reason_against(name)] = nodes
+    if missing:
+        raise unsupported_operators(missing)
     return importers
 
 

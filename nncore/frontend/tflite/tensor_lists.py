@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nncore.errors import Unsupported
-from nncore.frontend.tflite.algebra import symbolically
+from nncore.frontend.shared.algebra import symbolically
+from nncore.frontend.shared.axes import along
 from nncore.ir import Value
 from nncore.ops import Builder
 from nncore.ops.builder import axis_of
@@ -38,8 +39,7 @@ def updated_list(b: Builder, parts: Sequence[Any], axis: int) -> Value:
                 places = b.pick(head.sizes, 0, axis, 1)
                 if items.shape[axis] != 1:
                     places = b.apply("add", places, b.iota(items.shape[axis], places.dtype))
-                spread = [-1 if each == axis else 1 for each in range(items.rank)]
-                return b.scatter(head.source, b.reshape(places, spread), items, axis)
+                return b.scatter(head.source, along(b, places, axis, items.rank), items, axis)
     raise Unsupported("it joins slices whose sizes depend on data; export them with fixed sizes")
 
 

@@ -82,6 +82,23 @@ def resize(d):
 
 
 @problem
+def nearest_at_inexact_scales(d):
+    scale = d.one(1 / 3, 0.1, 0.4, 0.8, 1.1, 2.2)
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return "Resize", [d.floats(1, 1, 2, 30), None, np.float32([1, 1, 1, scale])], options
+
+
+@problem
+def early_clip(d):
+    return "Clip", [np.float32([np.inf, -np.inf, 1, -1])], {"opset": 10} | d.one({}, {"min": 0.0}, {"max": 0.5})
+
+
+@problem
+def shrink(d):
+    return "Shrink", [(d.floats(9) * 4).astype(d.one("float32", "int32"))], {"bias": 1.5, "lambd": d.one(0.5, 1.5)}
+
+
+@problem
 def early_resize(d):
     opset = d.one(9, 10)
     scales = np.float32([1, 1, d.one(1, 1.5, 2, 3), d.one(2, 2.5, 0.6 if opset == 10 else 4)])
@@ -236,6 +253,12 @@ def test_matches_onnx_runtime(make):
         except Exception as error:
             error.add_note(f"seed {seed}: {kind} {options}")
             raise
+
+
+def test_slopes_run_along_the_channels_before_opset_7():
+    x, slopes = Dice(0).floats(1, 3, 3, 3), Dice(1).floats(3)
+    want = runtime(single_node("PRelu", [x, slopes[:, None, None]]), x)
+    assert_same(golden(single_node("PRelu", [x, slopes], opset=6), x), want)
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 16, 30, 61, 67, 134, 400, 512, 1021])

@@ -58,6 +58,21 @@ def test_compiled_code_equals_the_golden_model(case):
     assert_same(run_graph(load(data), samples), on_golden(data, samples))
 
 
+@pytest.mark.parametrize("runtime", ["litert", "tflite-micro"])
+def test_a_layers_scales_are_multiplied_in_the_runtimes_precision(runtime):
+    """The sums straddle one step of the result, which a float32 product of the scales would move by dozens."""
+    if runtime == "tflite-micro":
+        pytest.importorskip("tflite_micro", reason="it has wheels for few platforms")
+    for first, second in np.random.default_rng(0).uniform(1e-4, 2e-4, (4, 2)).astype(np.float32):
+        sums = const(round(100.5 * 0.125 / float(first) / float(second)) + np.arange(-100, 100), scale=first * second)
+        operands = [Tensor("int8", (1, 1), first), const(np.zeros((200, 1)), "int8", scale=second), sums]
+        data = write(single("FULLY_CONNECTED", operands, Tensor("int8", (1, 200), 0.125), "FullyConnected"))
+        samples = [[np.zeros((1, 1), np.int8)]]
+        wanted = on_litert(data, samples) if runtime == "litert" else on_micro(data, samples, 1)
+        assert set(wanted[0][0].flat) == {100, 101}
+        assert_same(on_golden(data, samples, rounding=runtime), wanted)
+
+
 def test_every_importer_has_a_case():
     covered = {operator.name for case in CASES for operator in case.make(0)[0][0].operators}
     assert set(IMPORTERS) - covered == set(TESTED_ELSEWHERE.split())

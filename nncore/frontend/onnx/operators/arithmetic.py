@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from nncore.frontend.onnx.arguments import choose
 from nncore.frontend.onnx.registry import operator
 from nncore.ir import Value
-from nncore.ir.types import F64, I64, arithmetic_type, is_float, limits
+from nncore.ir.types import F32, F64, I64, arithmetic_type, is_float, limits
 from nncore.ops import Builder, Scalar, constant_of
 from nncore.ops.scalar import apply, select
 
 if TYPE_CHECKING:
     from nncore.frontend.onnx.importer import Source
 
+_HUGE = float(limits(F32)[1])
 _UNARY = {
     "Abs": "abs",
     "Neg": "neg",
@@ -129,6 +130,12 @@ def bit_shift(b: Builder, x: Value, y: Value, *, direction: str) -> Value:
 
 
 @operator("Clip")
+def clip_by_attributes(b: Builder, x: Value, min: Value | float | None = -_HUGE, max: Value | float = _HUGE) -> Value:
+    """Before opset 11, an end that is left out still stops an infinity."""
+    return clip(b, x, min, max)
+
+
+@operator("Clip", since=11)
 def clip(b: Builder, x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
     ends: dict[str, Any] = {how: end for how, end in (("max", min), ("min", max)) if end is not None}
 

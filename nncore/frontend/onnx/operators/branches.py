@@ -9,6 +9,7 @@ from nncore.errors import ModelError, Unsupported
 from nncore.frontend.onnx.errors import Damaged
 from nncore.frontend.onnx.operators.sequences import Tensors
 from nncore.frontend.onnx.registry import Item, operator, plain
+from nncore.frontend.shared.axes import pad_along
 from nncore.ir import Dim, Value
 from nncore.ir.dims import maximum
 from nncore.ops import Branch, Builder, Check
@@ -53,6 +54,9 @@ def if_(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Sub
             _stop_in(arm, other, node.model)
     if then.lengths != otherwise.lengths:
         raise Unsupported("its branches give different numbers of tensors")
+    for first, second in zip(then.results, otherwise.results, strict=True):
+        if node.model.is_bound and None not in (first.type.dims, second.type.dims) and first.rank != second.rank:
+            b.array(condition, f"the choice between {first.type} and {second.type}")  # raises, and names the cause
     count = len(then.results)
     varying = _pad_to_fit(arms, node.model) if node.model.is_bound else []
     op = Branch(*(arm.b.finish(*arm.results) for arm in arms))
@@ -86,15 +90,12 @@ def _pad_to_fit(arms: tuple[_Arm, _Arm], model: Model) -> list[tuple[int, int, D
     for position, (first, second) in enumerate(list(zip(arms[0].results, arms[1].results, strict=True))):
         if first.type.dims is None or second.type.dims is None:
             continue
-        if first.rank != second.rank:
-            raise Unsupported(f"one branch gives {first.type} and the other {second.type}; give both one rank")
         for axis, sizes in enumerate(zip(first.shape, second.shape, strict=True)):
             if sizes[0] == sizes[1]:
                 continue
             most = maximum(*map(model.extents.capacity, sizes))
             varying.append((position, axis, most))
             for arm, size in zip(arms, sizes, strict=True):
-                widths = [(0, most - size if each == axis else 0) for each in range(first.rank)]
-                arm.results[position] = arm.b.pad(arm.results[position], widths)
+                arm.results[position] = pad_along(arm.b, arm.results[position], axis, 0, most - size)
                 arm.results.append(arm.b.sizes([size]))
     return varying

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nncore.errors import ModelError
-from nncore.frontend.onnx.arguments import along, ints
+from nncore.frontend.onnx.arguments import ints
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.windows import channels_first, channels_last, windows_of
+from nncore.frontend.shared.axes import along
 from nncore.ir import Dim, Value
 from nncore.ir.dims import maximum, product
 from nncore.ir.types import I32

@@ -10,8 +10,9 @@ from typing import Any
 
 from nncore.frontend.onnx.arguments import choose
 from nncore.frontend.onnx.registry import Function, operator
+from nncore.frontend.shared.axes import along
 from nncore.ir import DType, Value
-from nncore.ir.types import F32, arithmetic_type, is_float
+from nncore.ir.types import F32, F64, arithmetic_type, is_float
 from nncore.ops import Builder, Map, Scalar, composites
 from nncore.ops.scalar import apply, argument, select
 
@@ -165,6 +166,18 @@ def gelu(x: Scalar, approximate: str = "none") -> Scalar:
     return composites.gelu(x, choose("approximate", approximate, {"none": False, "tanh": True}))
 
 
-@operator("PRelu")
+@function("Shrink")
+def shrink(x: Scalar, bias: float = 0.0, lambd: float = 0.5) -> Scalar:
+    x = x if is_float(x.dtype) else x.cast(F64)
+    return select(x < -lambd, x + bias, select(x > lambd, x - bias, 0))
+
+
+@operator("PRelu", since=7)
 def prelu(b: Builder, x: Value, slope: Value) -> Value:
     return b.map(lambda x, slope: select(x < 0, x * slope, x), x, slope)
+
+
+@operator("PRelu")
+def prelu_by_channel(b: Builder, x: Value, slope: Value) -> Value:
+    """Before ONNX had broadcasting, a vector of slopes ran along the channels."""
+    return prelu(b, x, along(b, slope, 1, x.rank) if slope.rank == 1 < x.rank else slope)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nncore.errors import ModelError, Unsupported
-from nncore.frontend.onnx.arguments import along, dim
+from nncore.frontend.onnx.arguments import dim
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.run_time_sizes import sampled_size
 from nncore.frontend.onnx.tensors import dtype_of
+from nncore.frontend.shared.axes import along
 from nncore.ir import Array, Value
 from nncore.ir.types import F32, F64, I32, I64, arithmetic_type, is_float
 from nncore.ops import Builder, Scalar

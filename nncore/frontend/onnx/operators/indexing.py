@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from nncore.errors import ModelError
-from nncore.frontend.onnx.arguments import along, choose
+from nncore.frontend.onnx.arguments import choose
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.shared import nd_indexing
+from nncore.frontend.shared.axes import along, reverse_prefixes
 from nncore.ir import Value
-from nncore.ir.types import I32, I64, arithmetic_type, is_float
-from nncore.ops import Builder, Pick, Scalar
+from nncore.ir.types import I64, arithmetic_type, is_float
+from nncore.ops import Builder, Pick
 from nncore.ops.builder import axis_of
 from nncore.ops.reductions import How
-from nncore.ops.scalar import select
 
 _MOST_RUNS = 8
 _REDUCTIONS: dict[str, How | None] = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -96,9 +96,4 @@ def tensor_scatter(
 def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     if {batch_axis, time_axis} != {0, 1}:
         raise ModelError("the batch and time axes must be 0 and 1, in either order")
-
-    def source(time: Scalar, length: Scalar) -> Scalar:
-        return select(time < length.cast(I32), length.cast(I32) - 1 - time, time)
-
-    times = along(b, b.iota(x.shape[time_axis], I32), time_axis, x.rank)
-    return b.gather(x, b.map(source, times, along(b, lengths, batch_axis, x.rank)), time_axis)
+    return reverse_prefixes(b, x, lengths, batch_axis, time_axis)

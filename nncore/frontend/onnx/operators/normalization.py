@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from nncore.errors import Unsupported
-from nncore.frontend.onnx.arguments import along
 from nncore.frontend.onnx.operators.arithmetic import power, widened
 from nncore.frontend.onnx.operators.reductions import norm
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.tensors import dtype_of
 from nncore.frontend.onnx.windows import channels_first, channels_last
+from nncore.frontend.shared.axes import along
 from nncore.ir import Value
 from nncore.ir.dims import product
 from nncore.ir.types import F16, arithmetic_type

@@ -10,6 +10,7 @@ import numpy as np
 from nncore.frontend.onnx.arguments import Ints, ints, number
 from nncore.frontend.onnx.operators.arithmetic import power
 from nncore.frontend.onnx.registry import operator, overload
+from nncore.frontend.shared.axes import running_total
 from nncore.ir import Value
 from nncore.ir.dims import product
 from nncore.ir.types import F64, I64, arithmetic_type, is_float
@@ -95,10 +96,4 @@ def reduce(
 @operator("CumSum", "CumProd")
 def cumulate(b: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0, node: Source) -> Value:
     how: How = "add" if node.op_type == "CumSum" else "mul"
-    chosen = axis_of(number(b, axis, "the axis"), x.rank)
-    y = b.flip(x, chosen) if reverse else x
-    if exclusive:
-        y = b.pad(y, [(int(each == chosen), 0) for each in range(x.rank)], int(how == "mul"))
-        y = b.pick(y, chosen, 0, x.shape[chosen])
-    y = b.cumulate(how, y, chosen)
-    return b.flip(y, chosen) if reverse else y
+    return running_total(b, how, x, axis_of(number(b, axis, "the axis"), x.rank), bool(exclusive), bool(reverse))

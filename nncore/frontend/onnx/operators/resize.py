@@ -12,9 +12,10 @@ import numpy as np
 
 from nncore.errors import ModelError, OpenDimension
 from nncore.frontend.onnx import inference
-from nncore.frontend.onnx.arguments import along, choose, tabulable
+from nncore.frontend.onnx.arguments import choose, tabulable
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.windows import channels_first, channels_last
+from nncore.frontend.shared.axes import along
 from nncore.frontend.shared.resize import blend_along, select_along
 from nncore.ir import Array, Dim, Type, Value
 from nncore.ir.dims import LARGEST, symbols
@@ -25,6 +26,7 @@ from nncore.ops.builder import axis_of
 if TYPE_CHECKING:
     from nncore.frontend.onnx.importer import Source
 
+_LARGEST_DENOMINATOR = 4096
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
@@ -87,12 +89,18 @@ class _Resampling:
         return blend_along(b, x, axis, sources.clip(0, last), weights / np.where(totals == 0, 1, totals))
 
 
-def _scaled(size: Dim, scale: float) -> Dim:
+def _meant(scale: float) -> float:
+    """The simple ratio that a float32 stands for. Taken literally, 1 / 3 would put each place just short of a pixel."""
     if not 0 < scale < math.inf:
         raise ModelError(f"the scale {scale} is not a positive number")
+    ratio = float(Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR))
+    return ratio if np.float32(ratio) == scale else scale
+
+
+def _scaled(size: Dim, scale: float) -> Dim:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))
-    ratio = Fraction(scale).limit_denominator(4096)
+    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
     return size * ratio.numerator // ratio.denominator
 
 
@@ -128,7 +136,7 @@ def resize(
             factors = [pick(int(size) / int(was) for size, was in zip(new, old, strict=True))] * len(chosen)
             new = [int(factors[0] * int(size) + 0.5) for size in old]
     elif _given(scales):
-        factors = b.array(scales, "the scales").tolist()
+        factors = [_meant(each) for each in b.array(scales, "the scales").tolist()]
         new = [_scaled(size, factor) for size, factor in zip(old, factors, strict=False)]
     else:
         raise ModelError("it has neither scales nor sizes")

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from nncore.errors import ModelError
-from nncore.frontend.onnx.arguments import along, choose
+from nncore.frontend.onnx.arguments import choose
 from nncore.frontend.onnx.operators.convolution import biased
 from nncore.frontend.onnx.operators.resize import cubic_weights
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.windows import channels_first, channels_last, windows_of
+from nncore.frontend.shared.axes import along, positions_along
 from nncore.ir import Value
 from nncore.ir.dims import product
 from nncore.ir.types import F32, I32, arithmetic_type, is_float
@@ -95,7 +96,7 @@ def grid_sample(
     if grid.rank != x.rank:
         raise ModelError(f"the grid {grid.type} does not fit {x.type}")
     parts = b.split(b.cast(grid, arithmetic_type(grid.dtype)), -1, [1] * (x.rank - 2))
-    images = along(b, b.iota(x.shape[0], I32), 0, x.rank - 1)
+    images = positions_along(b, x.shape[0], 0, x.rank - 1)
     y = _interpolate(b, channels_last(b, x), images, [b.squeeze(part, -1) for part in reversed(parts)], taps)
     return channels_first(b, b.cast(y, x.dtype))
 
@@ -124,7 +125,7 @@ def deform_conv(
         def place(offset: Scalar, tap: Scalar, at: Scalar, window: Any = window) -> Scalar:
             return offset + (tap * window.dilation + at * window.stride - window.before).cast(offset.dtype)
 
-        counters = [along(b, b.iota(spread[each], I32), each, len(spread)) for each in (2 + axis, 2 + rank + axis)]
+        counters = [positions_along(b, spread[each], each, len(spread)) for each in (2 + axis, 2 + rank + axis)]
         places.append(b.map(place, b.reshape(b.pick(offsets, 2 + rank, axis, 1), spread), *counters))
     images = b.reshape(b.iota(batch * offset_group, I32), [batch, offset_group, *[1] * 2 * rank])
     parts = channels_last(b, b.reshape(x, [batch * offset_group, channels // offset_group, *space]))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from nncore.errors import ModelError
-from nncore.frontend.onnx.arguments import along, dim
+from nncore.frontend.onnx.arguments import dim
 from nncore.frontend.onnx.registry import operator
+from nncore.frontend.shared.axes import positions_along
 from nncore.frontend.shared.distinct import distinct
+from nncore.frontend.shared.nd_indexing import coordinates_of
 from nncore.frontend.shared.suppression import suppress
-from nncore.ir import Dim, Shape, Value
+from nncore.ir import Dim, Value
 from nncore.ir.dims import maximum, minimum, product
 from nncore.ir.types import BOOL, I32, I64
 from nncore.ops import Builder, Check
@@ -30,7 +32,7 @@ def arg_extreme(
 
 @operator("Hardmax", since=13)
 def hardmax(b: Builder, x: Value, *, axis: int = -1) -> Value:
-    best, places = b.sort(x, axis, descending=True, count=1), along(b, b.iota(x.shape[axis], I32), axis, x.rank)
+    best, places = b.sort(x, axis, descending=True, count=1), positions_along(b, x.shape[axis], axis, x.rank)
     return b.map(lambda best, at: best.eq(at).cast(x.dtype), best, places)
 
 
@@ -50,19 +52,10 @@ def top_k(
     return [b.gather(x, order, axis), b.cast(order, I64)]
 
 
-def _coordinates(b: Builder, flat: Value, shape: Shape) -> list[Value]:
-    strides = [b.sizes([product(shape[axis + 1 :])], I32) for axis in range(len(shape))]
-    sizes = [b.sizes([size], I32) for size in shape]
-    return [
-        b.map(lambda i, stride, n: (i // stride % n).cast(I64), flat, *pair)
-        for pair in zip(strides, sizes, strict=True)
-    ]
-
-
 @operator("NonZero")
 def non_zero(b: Builder, x: Value, *, node: Source) -> Value:
     found = node.model.extents.positions_of(b, b.reshape(b.cast(x, BOOL), [x.type.size]))
-    return b.stack(_coordinates(b, found, x.shape), 0) if x.rank else b.full([0, *found.shape], 0, I64)
+    return b.stack(coordinates_of(b, found, x.shape), 0) if x.rank else b.full([0, *found.shape], 0, I64)
 
 
 @operator("Compress")
@@ -113,4 +106,4 @@ def non_max_suppression(
     found = b.map(lambda found, rank, limit: found & (rank < limit), found, b.iota(most), limit)
     places = node.model.extents.positions_of(b, b.reshape(found, [found.type.size]))
     chosen = b.cast(b.take(b.reshape(kept, [kept.type.size]), places, 0), I64)
-    return b.stack([*_coordinates(b, places, kept.shape)[:2], chosen], 1)
+    return b.stack([*coordinates_of(b, places, kept.shape)[:2], chosen], 1)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from nncore.errors import ModelError
 from nncore.frontend.onnx.arguments import Ints, choose, dims, ints
 from nncore.frontend.onnx.registry import operator
-from nncore.frontend.onnx.run_time_sizes import constant_difference
-from nncore.frontend.shared.rearrange import pad_from_edges
+from nncore.frontend.shared.algebra import constant_difference
+from nncore.frontend.shared.axes import pad_along
+from nncore.frontend.shared.rearrange import pad_from_edges, pad_with
 from nncore.ir import Dim, Expr, Value
 from nncore.ir.dims import LARGEST, ceil_div, maximum, minimum
-from nncore.ir.types import BOOL, I32, I64
+from nncore.ir.types import I32, I64
 from nncore.ops import Builder, Check, Scalar
 from nncore.ops.builder import axis_of
 from nncore.ops.scalar import select
@@ -126,13 +127,7 @@ def pad(
         return pad_from_edges(b, x, widths, kind)
     if not isinstance(value, Value) or value.type.size == 0:
         return b.pad(x, widths, value if isinstance(value, float | int) else 0)
-    fill = b.known(value)
-    if fill is not None and fill.dtype != object:
-        return b.pad(x, widths, fill.reshape(()))
-    inside = b.pad(
-        b.full([size if any(pair) else 1 for size, pair in zip(x.shape, widths, strict=True)], 1, BOOL), widths
-    )
-    return b.map(select, inside, b.pad(x, widths), b.reshape(value, []))
+    return pad_with(b, x, widths, value)
 
 
 @operator("CenterCropPad")
@@ -141,9 +136,7 @@ def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Ints | None = N
     for axis, size in zip(chosen, b.dims(shape, "the new shape"), strict=True):
         extra, missing = maximum(x.shape[axis] - size, 0), maximum(size - x.shape[axis], 0)
         x = b.pick(x, axis, extra // 2, x.shape[axis] - extra)
-        margins = missing // 2, missing - missing // 2
-        x = b.pad(x, [margins if each == axis_of(axis, x.rank) else (0, 0) for each in range(x.rank)])
-        x = b.pick(x, axis, 0, size)
+        x = b.pick(pad_along(b, x, axis, missing // 2, missing - missing // 2), axis, 0, size)
     return x
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nncore.errors import ModelError
-from nncore.frontend.onnx.arguments import along
 from nncore.frontend.onnx.operators.casts import convert
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.tensors import dtype_of
+from nncore.frontend.shared.axes import along
 from nncore.integer import Dequantize, Grid, Quantize
 from nncore.integer.requantization import quantized
 from nncore.ir import DType, Value

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nncore.frontend.onnx.arguments import along
 from nncore.frontend.onnx.operators.convolution import convolve
 from nncore.frontend.onnx.quantized.linear import RUNTIME, quantize_dynamically
 from nncore.frontend.onnx.registry import operator
 from nncore.frontend.onnx.windows import channels_first, channels_last
+from nncore.frontend.shared.axes import along
 from nncore.integer.products import centred
 from nncore.integer.requantization import quantized
 from nncore.ir import Value

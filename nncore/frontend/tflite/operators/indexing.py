@@ -7,21 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from nncore.frontend.shared.axes import pad_along, positions_along, reverse_prefixes
 from nncore.frontend.shared.distinct import distinct
-from nncore.frontend.shared.nd_indexing import gather_nd, scatter_nd
+from nncore.frontend.shared.nd_indexing import coordinates_of, gather_nd, scatter_nd
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.operators.conversion import real_values
 from nncore.ir import Dim, Value
 from nncore.ir.dims import ceil_div, product
-from nncore.ir.types import BOOL, F32, I32, I64, limits
+from nncore.ir.types import BOOL, F32, I32, limits
 from nncore.ops import Builder
 from nncore.ops.builder import axis_of
 from nncore.ops.scalar import select
-
-
-def _along(b: Builder, size: Dim, axis: int, rank: int) -> Value:
-    """The int32 positions on one axis."""
-    return b.reshape(b.iota(size, I32), [size if each == axis else 1 for each in range(rank)])
 
 
 def _rows(node: Node, table: Tensor, indices: Value, axis: int) -> Value:
@@ -62,10 +58,9 @@ def gather_by_coordinates(node: Node, x: Tensor, indices: Tensor) -> Value:
 
 @operator("WHERE")
 def coordinates_of_true(node: Node, x: Tensor) -> Value:
-    b, sizes = node.b, x.value.type.fixed
-    flat = node.host.extents.positions_of(b, b.reshape(b.cast(x.value, BOOL), [-1]))
-    steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(x.rank)], I32)
-    return b.map(lambda at, step, size: (at / step % size).cast(I64), b.unsqueeze(flat, 1), steps, np.array(sizes, I32))
+    b = node.b
+    flat = node.host.extents.positions_of(b, b.reshape(b.cast(x.value, BOOL), [x.value.type.size]))
+    return b.stack(coordinates_of(b, flat, x.shape), 1)
 
 
 @operator("UNIQUE")
@@ -107,7 +102,7 @@ def combine_segments(node: Node, x: Tensor, segments: Tensor, listed: Tensor | N
 @operator("ONE_HOT", options="axis:int32")
 def one_hot(node: Node, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Value:
     b, axis = node.b, axis_of(node.options.axis, indices.rank + 1)
-    positions = _along(b, b.dims(depth.value, "the depth")[0], axis, indices.rank + 1)
+    positions = positions_along(b, b.dims(depth.value, "the depth")[0], axis, indices.rank + 1)
     choices = b.reshape(on.value, []), b.reshape(off.value, [])
     return b.map(
         lambda i, at, on, off: select(i.eq(at.cast(i.dtype)), on, off),
@@ -133,10 +128,8 @@ def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Value:
 
 @operator("REVERSE_SEQUENCE", options="time_axis:int32 batch_axis:int32")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Value:
-    b, time, batch = node.b, axis_of(node.options.time_axis, x.rank), axis_of(node.options.batch_axis, x.rank)
-    ends = b.reshape(b.cast(lengths.value, I32), [-1 if axis == batch else 1 for axis in range(x.rank)])
-    sources = b.map(lambda at, end: select(at < end, end - 1 - at, at), _along(b, x.shape[time], time, x.rank), ends)
-    return b.gather(x.value, sources, time)
+    batch, time = (axis_of(axis, x.rank) for axis in (node.options.batch_axis, node.options.time_axis))
+    return reverse_prefixes(node.b, x.value, lengths.value, batch, time)
 
 
 @operator("MATRIX_DIAG")
@@ -151,8 +144,8 @@ def set_diagonal(node: Node, x: Tensor, diagonal: Tensor) -> Value:
 
 
 def _with_diagonal(b: Builder, x: Value, diagonal: Value) -> Value:
-    columns = b.pad(diagonal, [*[(0, 0)] * (diagonal.rank - 1), (0, x.shape[-1] - diagonal.shape[-1])])
-    places = _along(b, x.shape[-2], 0, 2), _along(b, x.shape[-1], 1, 2)
+    columns = pad_along(b, diagonal, -1, 0, x.shape[-1] - diagonal.shape[-1])
+    places = positions_along(b, x.shape[-2], 0, 2), positions_along(b, x.shape[-1], 1, 2)
     return b.map(lambda i, j, new, old: select(i.eq(j), new, old), *places, b.unsqueeze(columns, -2), x)
 
 

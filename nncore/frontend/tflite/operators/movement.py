@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from nncore.frontend.shared.rearrange import depth_to_space, pad_from_edges, space_to_depth, tile
+from nncore.frontend.shared.axes import pad_along
+from nncore.frontend.shared.rearrange import depth_to_space, pad_from_edges, pad_with, space_to_depth, tile
 from nncore.frontend.tflite.node import Node, Tensor, choice, operator, require
 from nncore.frontend.tflite.operators.windows import as_in_file, image
 from nncore.frontend.tflite.quantization import activated, quantized, table_if_small
@@ -16,7 +16,6 @@ from nncore.ir import Dim, Value
 from nncore.ir.dims import product
 from nncore.ir.types import F32, U8
 from nncore.ops.builder import axis_of
-from nncore.ops.scalar import select
 
 
 def _pairs(node: Node, listed: Tensor, count: int, what: str) -> list[tuple[Dim, Dim]]:
@@ -38,11 +37,7 @@ def transpose(node: Node, x: Tensor, order: Tensor) -> Value:
 @operator("PAD", "PADV2")
 def pad(node: Node, x: Tensor, listed: Tensor, fill: Tensor | None = None) -> Value:
     b, widths = node.b, _pairs(node, listed, x.rank, "the padding")
-    known: Any = _rest(node, x) if fill is None else b.known(fill.value)
-    if fill is None or known is not None:
-        return b.pad(x.value, widths, np.reshape(known, ()))
-    inside = b.pad(b.full(x.shape, True, bool), widths, False)
-    return b.map(select, inside, b.pad(x.value, widths), b.reshape(fill.value, []))
+    return b.pad(x.value, widths, _rest(node, x)) if fill is None else pad_with(b, x.value, widths, fill.value)
 
 
 @operator("MIRROR_PAD", options="mode:int8")
@@ -161,10 +156,9 @@ def batch_to_space(node: Node, x: Tensor, listed: Tensor, crops: Tensor) -> Valu
 
 @operator("DILATE")
 def dilate(node: Node, x: Tensor, listed: Tensor, fill: Tensor) -> Value:
-    b, y = node.b, x.value
+    b, y, between = node.b, x.value, node.b.array(fill.value, "the padding value").reshape(())
     for axis, step in enumerate(node.integers(listed, "the dilations")):
-        widths = [(0, step - 1 if each == axis + 1 else 0) for each in range(y.rank + 1)]
-        spread = b.pad(b.unsqueeze(y, axis + 1), widths, b.array(fill.value, "the padding value").reshape(()))
+        spread = pad_along(b, b.unsqueeze(y, axis + 1), axis + 1, 0, step - 1, between)
         spread = b.reshape(spread, [*y.shape[:axis], y.shape[axis] * step, *y.shape[axis + 1 :]])
         y = b.pick(spread, axis, 0, (y.shape[axis] - 1) * step + 1)
     return y

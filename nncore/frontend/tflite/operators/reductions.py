@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from nncore.frontend.shared.axes import running_total
 from nncore.frontend.tflite.node import Node, Tensor, operator, require, unsupported_type
 from nncore.frontend.tflite.operators.arithmetic import summed
 from nncore.frontend.tflite.quantization import Multiplier, centred, stored
@@ -106,9 +107,5 @@ def cumulative_sum(node: Node, x: Tensor, listed: Tensor) -> Value:
     if x.is_quantized and x.dtype != I8:
         raise unsupported_type(x)
     terms = b.map(lambda x_: x_.cast(I32) - x.zero, x.value) if x.is_quantized else x.value
-    terms = b.flip(terms, axis) if options.reverse else terms
-    if options.exclusive:
-        terms = b.pad(b.slice(terms, axis, 0, -1), [(int(each == axis), 0) for each in range(x.rank)])
-    sums = b.cumulate("add", terms, axis)
-    sums = b.flip(sums, axis) if options.reverse else sums
+    sums = running_total(b, "add", terms, axis, options.exclusive, options.reverse)
     return b.map(lambda total: summed(node, x, total, 0), sums) if x.is_quantized else sums

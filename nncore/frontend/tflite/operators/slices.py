@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from nncore.frontend.tflite.algebra import symbolically
+from nncore.frontend.shared.algebra import depends_on_data, symbolically
+from nncore.frontend.shared.axes import along
 from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.frontend.tflite.tensor_lists import OpenSlice
 from nncore.ir import Dim, Value
-from nncore.ir.dims import symbols
 from nncore.ir.types import I32
 from nncore.ops import Builder
-
-
-def _from_data(dim: Dim | None) -> bool:
-    return dim is not None and any(name.startswith("#") for name in symbols([dim]))
 
 
 def _run_of(b: Builder, starts: Value, place: int, count: Dim, step: int = 1) -> Value:
@@ -31,10 +27,10 @@ def slice_of(node: Node, x: Tensor, begin: Tensor, size: Tensor) -> Value | Open
     sizes = [
         length - start if count == -1 else count for length, start, count in zip(x.shape, starts, sizes, strict=True)
     ]
-    if any(map(_from_data, sizes)):
+    if any(map(depends_on_data, sizes)):
         return OpenSlice(x.value, begin.value, size.value)
     for axis, (start, count) in enumerate(zip(starts, sizes, strict=True)):
-        if _from_data(start):
+        if depends_on_data(start):
             result = b.take(result, _run_of(b, begin.value, axis, count), axis)
         else:
             result = b.pick(result, axis, start, count)
@@ -62,11 +58,12 @@ def strided_slice(node: Node, x: Tensor, begin: Tensor, end: Tensor, strides: Te
         if options.drop & bit:
             start, step = start or 0, 1
             stop = None if start == -1 else start + 1
-        if not (_from_data(start) or _from_data(stop)):
+        if not (depends_on_data(start) or depends_on_data(stop)):
             result = b.slice(result, axis, start, stop, step)
         else:
-            if start is None or stop is None or _from_data(stop - start):
-                b.dims((begin if _from_data(start) else end).value, "a slice's size")  # raises, and names the cause
+            if start is None or stop is None or depends_on_data(stop - start):
+                culprit = begin if depends_on_data(start) else end
+                b.dims(culprit.value, "a slice's size")  # raises, and names the cause
             result = b.take(result, _run_of(b, begin.value, place, -((start - stop) // step), step), axis)
         result, axis = (b.squeeze(result, axis), axis) if options.drop & bit else (result, axis + 1)
     return result
@@ -86,7 +83,7 @@ def update_slice(node: Node, x: Tensor, update: Tensor, begin: Tensor) -> Value:
         if not spare:
             return updated(old, axis + 1)
         first = b.map(lambda start: start.clamp(0, spare).cast(I32), b.pick(begin.value, 0, axis, 1))
-        places = b.reshape(_run_of(b, first, 0, count), [count if each == axis else 1 for each in range(x.rank)])
+        places = along(b, _run_of(b, first, 0, count), axis, x.rank)
         return b.scatter(old, places, updated(b.gather(old, places, axis), axis + 1), axis)
 
     return updated(x.value, 0)
