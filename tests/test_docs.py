@@ -18,6 +18,7 @@ PAGES = {
     "python": None,
     "packages": None,
     "quantization": None,
+    "streaming": None,
     "targets": None,
     "pytorch": "torch",
     "keras": "tensorflow",

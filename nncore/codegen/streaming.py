@@ -32,8 +32,8 @@ def declarations(name: str, schedule: Schedule) -> str:
             "/* Each result is that of the unstreamed model for this many frames. */",
             f"#define {prefix}_WINDOW {facts.window}",
         ]
-    if facts.remainder is not None:
-        lines += [f"/* A stream's length must leave {facts.remainder} when divided by {facts.least_pulse}. */"]
+    if facts.remainders:
+        lines += [f"/* The run with the last frames fails otherwise: {facts.rule_for_lengths}. */"]
     for side, ports, timings in ("input", interface.inputs, facts.inputs), ("output", interface.outputs, facts.outputs):
         for position, (port, timing) in enumerate(zip(ports, timings, strict=True)):
             macro = f"#define {prefix}_{side.upper()}_{position}"

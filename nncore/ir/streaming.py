@@ -45,5 +45,17 @@ class Streaming:
     """The fewest frames that the model takes."""
     window: int | None = None
     """The frames that each result of a sliding window covers."""
-    remainder: int | None = None
-    """If set, the end is exact only for lengths that leave this remainder when divided by `least_pulse`."""
+    remainders: tuple[int, ...] | None = None
+    """If set, a stream may end only at lengths that leave one of these when divided by `least_pulse`."""
+
+    @property
+    def rule_for_lengths(self) -> str:
+        """`remainders` in words."""
+        every = set(self.remainders or ())
+        firsts, lasts = (sorted(each for each in every if each + side not in every) for side in (-1, 1))
+        runs = (f"{first} to {last}" if last > first else str(first) for first, last in zip(firsts, lasts, strict=True))
+        return f"a stream's length must leave {' or '.join(runs)} when divided by {self.least_pulse}"
+
+    def frames_missing(self, length: int) -> int:
+        """How many more frames a stream needs before it may end."""
+        return min((each - length) % self.least_pulse for each in self.remainders) if self.remainders else 0

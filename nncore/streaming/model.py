@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import OpenDimension, Unsupported, UsageError
+from nncore.errors import ModelError, OpenDimension, Unsupported, UsageError
 from nncore.ir import Array, Bindings, Graph, Type
 from nncore.ir.dims import symbol, symbols
 from nncore.ir.streaming import Streaming, Timing
@@ -17,6 +17,9 @@ from nncore.options import Data
 from nncore.passes.stream import stream
 from nncore.progress import progress
 from nncore.samples import Samples, input_names, output_names, read_samples
+
+STAND_IN_FRAMES = 2**8 * 15
+"""A length that the usual strides divide."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,12 @@ def stream_model(
     """Also gives notes for the user."""
     sample = sequences.each[0] if sequences.each else None
     graph, notes = _bind_all_but_time(graph, axes, sample)
-    if graph.interface.unresolved:
-        if sample is None:
-            raise graph.interface.unresolved
-        graph = _at_sample_length(graph, axes, sample)
+    stands_in = bool(graph.interface.unresolved)
+    if stands_in:
+        graph = _at_one_length(graph, axes, sample)
     lengths = {position: sample[position].shape[axis] for position, axis in axes.items()} if sample else None
     with progress("Following the time axis"):
-        streamed = stream(graph, axes, pulse, lengths)
+        streamed = stream(graph, axes, pulse, lengths, stands_in)
     return Streamed(streamed, _facts(streamed), graph, sequences), [*streamed.interface.notes, *notes]
 
 
@@ -77,8 +79,17 @@ def _facts(streamed: Graph) -> Streaming:
     return streamed.interface.streaming
 
 
-def _at_sample_length(graph: Graph, axes: Mapping[int, int], sample: Sequence[Array]) -> Graph:
-    """Some nodes have no form for an open length. The sample's stands in, if a longer one streams in the same way."""
+def _at_one_length(graph: Graph, axes: Mapping[int, int], sample: Sequence[Array] | None) -> Graph:
+    """Some nodes have no form for an open length. A fixed one stands in, if a longer one streams in the same way."""
+    if sample is None:
+        unresolved: Any = graph.interface.unresolved
+        if len(axes) > 1 or not isinstance(unresolved, OpenDimension):
+            raise unresolved
+        shapes = ([size if isinstance(size, int) else STAND_IN_FRAMES for size in x.shape] for x in graph.inputs)
+        try:
+            return _at_one_length(graph, axes, list(map(np.zeros, shapes, (x.dtype for x in graph.inputs))))
+        except ModelError:
+            raise unresolved from None
     fixed, _ = fix(graph, [sample])
     facts = _facts(stream(fixed, axes))
     longer = [

@@ -51,10 +51,10 @@ def length_of(facts: Streaming, counts: Sequence[int]) -> int:
     if any(count * facts.pulse != length * timing.frames for count, timing in zip(counts, timings, strict=True)):
         rates = " : ".join(str(timing.frames) for timing in timings)
         raise UsageError(f"the inputs have {' and '.join(map(str, counts))} frames, but must come as {rates}")
-    if facts.remainder not in (None, length % facts.least_pulse):
+    if missing := facts.frames_missing(length):
         raise UsageError(
-            f"the model's edges depend on its length: this stream was compiled for lengths that leave "
-            f"{facts.remainder} when divided by {facts.least_pulse}, and cannot end after {length} frames"
+            f"the model's edges depend on its length, so {facts.rule_for_lengths}; it cannot end after {length} "
+            f"frames, so add {missing} more"
         )
     return length
 

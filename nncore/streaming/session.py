@@ -9,7 +9,9 @@ import numpy as np
 
 from nncore.errors import UsageError
 from nncore.ir import Array, Graph
-from nncore.model import Model, load
+from nncore.model import Model, load_with
+from nncore.options import QuantizeOptions
+from nncore.quantize import quantize_graph
 from nncore.runtime.arrays import convert
 from nncore.samples import Samples
 from nncore.session import Session
@@ -24,7 +26,7 @@ BLOCK_BYTES = 1 << 20
 class Stream:
     """A sequence model that takes its input in chunks of any length. It is for one thread at a time.
 
-    `stream` has the time axis of each streamed input, by name or position. The further keywords are those of `load`.
+    `stream` has the time axis of each streamed input, by name or position. The further keywords are those of `Session`.
     """
 
     def __init__(
@@ -38,9 +40,18 @@ class Stream:
         cc: str | None = None,
         **options: Any,
     ) -> None:
-        graph = load(model, **options)
-        if not (isinstance(model, Graph) and graph.interface.streaming and stream is pulse is None):
-            graph = stream_model(graph, time_axes(graph, stream or {}), pulse, Samples([]))[0].graph
+        self.quantization: dict[str, Any] | None = None
+        """With `quantize`: what that cost, as in the report."""
+        if isinstance(model, Graph) and model.interface.streaming and stream is pulse is None:
+            graph = model
+        else:
+            choices = QuantizeOptions(**options)
+            graph = load_with(model, choices)
+            axes = time_axes(graph, stream or {})
+            if choices.quantize:
+                quantized = quantize_graph(graph, choices, Session)
+                graph, self.quantization = quantized.graph(integer_ports=choices.io == "int"), quantized.facts
+            graph = stream_model(graph, axes, pulse, Samples([]))[0].graph
         assert graph.interface.streaming is not None
         self._facts = facts = graph.interface.streaming
         self._session = Session(graph, target, threads, cc=cc)
@@ -85,15 +96,18 @@ class Stream:
         return [timing and output for output, timing in zip(outputs, self._facts.outputs, strict=True)]
 
     def flush(self) -> list[Any]:
-        """Ends the stream: gives the frames that are left, and the outputs without a time axis. Another may follow."""
+        """Ends the stream: gives the frames that are left, and the outputs without a time axis. Another may follow.
+
+        If the stream cannot end at this length, the error leaves it as it was, to take more frames.
+        """
         facts, waiting = self._facts, self._waiting
+        if not waiting:
+            raise UsageError("nothing has been pushed")
+        pairs = zip(pulses.frame_counts(facts, waiting), filter(None, facts.inputs), strict=True)
+        length = pulses.length_of(facts, [count + self._runs * timing.frames for count, timing in pairs])
+        if None in facts.outputs:
+            pulses.check_long_enough(facts, length)
         try:
-            if not waiting:
-                raise UsageError("nothing has been pushed")
-            pairs = zip(pulses.frame_counts(facts, waiting), filter(None, facts.inputs), strict=True)
-            length = pulses.length_of(facts, [count + self._runs * timing.frames for count, timing in pairs])
-            if None in facts.outputs:
-                pulses.check_long_enough(facts, length)
             self._session.end_stream(length % self.pulse)
             runs = bool(length % self.pulse) + facts.flushes
             return self._advance(waiting, max(runs, None in facts.outputs), length)

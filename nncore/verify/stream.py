@@ -64,9 +64,9 @@ def _made_up(streamed: Streamed) -> Sequence[Array]:
     facts, shapes = streamed.facts, Graph()
     if is_fixed(streamed.unstreamed) and not facts.window:
         return made_up_samples(streamed.unstreamed, 1)[0]
+    rates = {timing.frames for timing in facts.inputs if timing}
     length = facts.shortest + 2 * facts.pulse + facts.flushes * facts.pulse + 1
-    in_step = facts.remainder is not None or sum(map(bool, facts.inputs)) > 1
-    length += ((facts.remainder or 0) - length) % facts.least_pulse * in_step
+    length += facts.frames_missing(length) if facts.remainders else -length % facts.least_pulse * (len(rates) > 1)
     shapes.interface = streamed.graph.interface
     for x, timing in zip(streamed.graph.inputs, facts.inputs, strict=True):
         dims = [

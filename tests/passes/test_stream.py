@@ -5,7 +5,7 @@ import pytest
 from support.random_graphs import assert_same, random_array, random_inputs
 from support.sequence_models import Stack, random_sequence_model
 
-from nncore.errors import Unsupported, UsageError
+from nncore.errors import RunError, Unsupported, UsageError
 from nncore.golden import Golden
 from nncore.ir import Origin, symbol
 from nncore.ir.types import F32, I8, I32
@@ -40,7 +40,7 @@ def test_streamed_equals_batch(seeds):
         check(graph, streamed, None if fixed else length, seed)
         if not fixed:
             short = facts.shortest + 3 + seed % 5
-            check(graph, streamed, short + (facts.remainder is not None) * ((length - short) % least), seed)
+            check(graph, streamed, short + facts.frames_missing(short), seed)
 
 
 def test_a_run_does_only_the_new_work():
@@ -125,7 +125,9 @@ REFUSED = {
     "combines all the frames": lambda b, x: composites.softmax(b, x, 1),
     "reverses time": lambda b, x: b.flip(x, 1),
     "every frame with every other": lambda b, x: b.matmul(x, b.move_axis(x, 1, 2)),
-    "depends on that frame's position": lambda b, x: b.apply("add", x, b.unsqueeze(b.iota(x.shape[1], F32), 1)),
+    "depends on that frame's position": lambda b, x: b.apply(
+        "add", x, b.flip(b.reshape(b.iota(x.shape[1], F32), [-1, 1]), 0)
+    ),
 }
 
 
@@ -146,6 +148,46 @@ def test_a_pulse_that_does_not_fit_gets_the_nearest_that_do():
         stream(graph, {0: 1}, 8)
 
 
+@pytest.mark.parametrize("length", [TIME, 30])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_cropped_sequence_may_be_mirrored(length, step):
+    b, layers = stack()
+    graph = b.finish(layers.conv(layers.mirror(b.slice(b.input("x", I8, [1, length, 3]), 1, 2, -3, step)), Window(3)))
+    check(graph, stream(graph, {0: 1}, 2), 30)
+
+
+def cropped_to_fit(b, layers, x):
+    y = layers.conv(layers.conv(x, Window(4, 4)), Window(4, 4), 3, composites.conv_transpose)
+    return b.apply("add", y, b.pick(x, 1, 0, y.shape[1]))
+
+
+def averaged_without_padding(b, layers, x):
+    windows = [Window(), Window(5, 3, before=2, after=2), Window()]
+    return b.apply("div", b.pool("add", x, windows), b.pool("add", b.full([1, TIME, 1], 1, F32), windows))
+
+
+BY_LENGTH = {
+    "cropped to fit": cropped_to_fit,
+    "cropped to a multiple": lambda b, layers, x: b.pick(x, 1, 0, TIME // 3 * 3),
+    "padded to a multiple": lambda b, layers, x: b.pad(x, [(0, 0), (2, -TIME % 5), (0, 0)], 7),
+    "last window padded": lambda b, layers, x: layers.conv(x, Window(4, 2).same(TIME)),
+    "average": averaged_without_padding,
+    "running mean": lambda b, layers, x: b.map(
+        lambda total, count: total / (count + 1), b.cumulate("add", x, 1), b.unsqueeze(b.iota(TIME, F32), 1)
+    ),
+}
+
+
+@pytest.mark.parametrize("model", BY_LENGTH)
+@pytest.mark.parametrize("pulses", [1, 3])
+def test_an_end_that_depends_on_the_length_is_exact_for_any(model, pulses):
+    b, layers = stack()
+    graph = b.finish(BY_LENGTH[model](b, layers, b.input("x", F32, [1, TIME, 3])))
+    streamed = stream(graph, {0: 1}, stream(graph, {0: 1}).interface.streaming.pulse * pulses)
+    for length in range(9, 16):
+        check(graph, streamed, length)
+
+
 def test_padding_that_depends_on_the_length_takes_only_lengths_that_match():
     b, layers = stack()
     graph = b.finish(layers.conv(b.input("x", F32, [1, TIME, 3]), Window(3, 2).same(TIME)))
@@ -154,3 +196,5 @@ def test_padding_that_depends_on_the_length_takes_only_lengths_that_match():
         check(graph, streamed, 14 + remainder)
         with pytest.raises(UsageError, match="cannot end after"):
             check(graph, streamed, 15 + remainder)
+        with pytest.raises(RunError, match="cannot end at this length"):
+            golden_player(streamed)([random_inputs(streamed, 0)], {0: 3 - remainder})

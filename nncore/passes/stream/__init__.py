@@ -19,12 +19,12 @@ from nncore.passes.stages import optimize
 from nncore.passes.stream import along  # noqa: F401  (it registers its handlers)
 from nncore.passes.stream.across import across
 from nncore.passes.stream.flow import Clock, Flow, Needs, NeedsMultiple
-from nncore.passes.stream.walk import Probe, Walk, refusal
+from nncore.passes.stream.probe import UNIT, Probe
+from nncore.passes.stream.walk import Walk, refusal
 
 LONGEST_PULSE = 2**20
 PROBED_FRAMES = 64
 """An open length is probed where every tensor has at least this many frames."""
-_UNIT = "frame groups"
 
 
 class _Slides(Exception):
@@ -32,14 +32,19 @@ class _Slides(Exception):
 
 
 def stream(
-    graph: Graph, axes: Mapping[int, int], pulse: int | None = None, lengths: Mapping[int, int] | None = None
+    graph: Graph,
+    axes: Mapping[int, int],
+    pulse: int | None = None,
+    lengths: Mapping[int, int] | None = None,
+    stands_in: bool = False,
 ) -> Graph:
     """The graph for one pulse, described by its `interface.streaming`.
 
     `axes` has the time axis of each streamed input, by position; the pulse counts frames of the first, and is by
     default the least that fits. Only time axes may be open. `lengths` are those of a sample, and set the rates.
+    `stands_in`: the graph's fixed length replaces an open one, so its edges may hold for no other remainder.
     """
-    problem = _Problem(graph, axes, lengths or {})
+    problem = _Problem(graph, axes, lengths or {}, stands_in)
     try:
         least = problem.least_pulse()
     except _Slides:
@@ -59,7 +64,8 @@ def stream(
 
 
 class _Problem:
-    def __init__(self, graph: Graph, axes: Mapping[int, int], lengths: Mapping[int, int]) -> None:
+    def __init__(self, graph: Graph, axes: Mapping[int, int], lengths: Mapping[int, int], stands_in: bool) -> None:
+        self.stands_in = stands_in
         self.has_state = any(isinstance(node.op, ReadState) for node in graph)
         graph = _from_initial_state(graph) if self.has_state else graph
         if any(port.real_shape is not None for port in graph.interface.outputs):
@@ -74,7 +80,7 @@ class _Problem:
         self.first_rate, self.length = next(iter(self.rates.values())), next(iter(sizes.values()))
         if self.is_open:
             self.length = next(iter(lengths.values()), 0)
-            graph = bind(graph, {str(dim): symbol(_UNIT) * self.rates[position] for position, dim in dims.items()})
+            graph = bind(graph, {str(dim): symbol(UNIT) * self.rates[position] for position, dim in dims.items()})
         elif min(sizes.values()) < 2:
             raise UsageError("a streamed axis has one frame; if the model hands its state on, use --state OUTPUT=INPUT")
         self.graph, self.axes, self.slides = optimize(graph), axes, False
@@ -92,18 +98,18 @@ class _Problem:
 
     def _probe(self, least: int) -> Probe:
         if not self.is_open:
-            return Probe(self.length, lambda frames: {}, False)
+            return Probe(self.length, self.first_rate, least, is_open=False)
         dims = {dim for node in self.graph for y in node.outputs for dim in y.shape if isinstance(dim, Expr)}
         # Strides that this pulse does not fit yet must see the sample's remainder too.
         frames, step = self.length, least * PROBED_FRAMES * 3
         for _ in range(20):
             frames, step = frames + step, step * 2
-            sizes = (substitute(dim, {_UNIT: frames // self.first_rate}) for dim in dims)
+            sizes = (substitute(dim, {UNIT: frames // self.first_rate}) for dim in dims)
             if min(sizes, default=PROBED_FRAMES) >= PROBED_FRAMES:
                 break
         else:
             frames = self.length + least * PROBED_FRAMES * 192
-        return Probe(frames, lambda frames: {_UNIT: frames // self.first_rate}, True)
+        return Probe(frames, self.first_rate, least, is_open=True)
 
     def attempt(self, pulse: int, least: int, needs: Needs) -> Graph:
         graph, b = self.graph, Builder()
@@ -122,6 +128,11 @@ class _Problem:
             if timing not in spans:
                 spans[timing] = len(outputs)
                 outputs.append(_span(walk.clock, timing))
+        if self.stands_in:
+            walk.probe.keep_remainder()
+        remainders = None if self.slides else walk.probe.remainders()
+        if remainders:
+            walk.clock.check_end(remainders, least)
         walk.clock.finish()
         facts = Streaming(
             pulse,
@@ -132,7 +143,7 @@ class _Problem:
             walk.clock.left_variable,
             self.length if self.slides else _shortest(walk),
             self.length if self.slides else None,
-            walk.probe.frames % least if walk.periodic and least > 1 and not self.slides else None,
+            remainders,
         )
         result, known = b.finish(*outputs), graph.interface
         result.interface = dataclasses.replace(
@@ -242,9 +253,6 @@ def _notes(walk: Walk, facts: Streaming) -> list[str]:
         notes.append(f"each run gives the model's result for a sliding window of {facts.window} frames")
         if first := next((node for node in walk.recomputed if node.origin), None):
             notes.append(f"from {first.origin} on, the layers need the whole window, and run on all of it each time")
-    if facts.remainder is not None:
-        notes.append(
-            f"the model's edges depend on its length, which must leave {facts.remainder} when divided by "
-            f"{facts.least_pulse}; a sample in --inputs sets that"
-        )
+    if facts.remainders:
+        notes.append(f"the model's edges depend on its length, so {facts.rule_for_lengths}; --inputs sets the length")
     return notes

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from nncore.errors import Unsupported
-from nncore.ir import Node, Type, Value
+from nncore.ir import Array, Node, Type, Value
 from nncore.ir.access import Index, Loop
 from nncore.ir.streaming import length_at
 from nncore.ops import Builder, Call, Conv, Gather, Pick, Reshape, Scatter, View
 from nncore.passes.broadcasting import compact
 from nncore.passes.stream.flow import Clock, Flow, Needs, NeedsAxis, NeedsMultiple
-from nncore.passes.stream.patterns import find_pattern, pulse_of
+from nncore.passes.stream.patterns import Pattern, find_pattern, pulse_of
 from nncore.passes.stream.walk import HANDLERS, Result, Walk
 
 
@@ -27,15 +28,29 @@ def aligned(walk: Walk, flows: Sequence[Flow], at_least: int = 0) -> list[Flow]:
     for x in flows[1:]:
         if (x.frames, x.outer) != (first.frames, first.outer):
             raise NeedsAxis("it joins streams of different rates, which --shape or --inputs can set")
-        lengths = range(min(walk.clock.pulse, 64)) if x.length != first.length else ()
-        walk.periodic |= any(length_at(x.length - first.length, frames) for frames in lengths)
+        walk.probe.steady(x.length - first.length, "the difference between its operands' lengths")
     delay = max(at_least, *(x.delay for x in flows))
     return [walk.clock.delayed(x, delay) for x in flows]
 
 
+def _known_sequence(walk: Walk, value: Value, rows: Array, like: Flow) -> Pattern | Flow:
+    """A table is cheapest. But its last rows may depend on the length, and rows that never repeat fit in none."""
+    if walk.probe.is_open:
+        with suppress(NeedsAxis):
+            if walk.ignores_length(value) and not (pattern := find_pattern(rows)).tail:
+                return pattern
+        with suppress(NeedsAxis):
+            return walk.computed(value)
+        walk.probe.keep_remainder()
+    pattern = find_pattern(rows)
+    if pattern.head or pattern.tail:
+        walk.probe.steady(like.leftover, "its last window")
+    return pattern
+
+
 def across(walk: Walk, node: Node) -> Sequence[Result]:
     op, flows = node.op, {slot: walk.flows[x] for slot, x in enumerate(node.inputs) if x in walk.flows}
-    bound = op.bound(walk.probe.sizes_at(walk.probe.frames))
+    bound = op.bound(walk.probe.sizes)
     access = bound.access(*(Type(x.dtype, walk.shape(x)) for x in node.inputs))
     if access is None:
         raise NeedsAxis(f"a {op.kind} here takes the whole sequence at once")
@@ -50,17 +65,21 @@ def across(walk: Walk, node: Node) -> Sequence[Result]:
     if bound is not op and bound != op:
         raise NeedsAxis("it depends on the length of the sequence")
 
-    sequences = {}
+    sequences: dict[int, tuple[Array, int, Pattern]] = {}
+    like = next(iter(flows.values()))
     for slot, (x, read) in enumerate(zip(node.inputs, access.reads, strict=True)):
         along = next((each for each, index in enumerate(read.index) if _sole_loop(index) is loop), None)
         if slot not in flows and along is not None:
             array = walk.known(x)
-            if array is None or next(iter(flows.values())).outer > 1:
+            if array is None or like.outer > 1:
                 raise NeedsAxis(f"its operand {x.name or slot!r} spans the whole sequence, but is not streamed")
-            sequences[slot] = array, along, find_pattern(array.swapaxes(0, along))
+            found = _known_sequence(walk, x, array.swapaxes(0, along), like)
+            if isinstance(found, Flow):
+                flows[slot] = found
+            else:
+                sequences[slot] = array, along, found
     tail = max((pattern.tail for *_, pattern in sequences.values()), default=0)
-    walk.periodic |= any(pattern.tail for *_, pattern in sequences.values())
-    late = tail - length_at(next(iter(flows.values())).length, 0) if tail else 0
+    late = tail - length_at(like.length, 0) if tail else 0
     flows = dict(zip(flows, aligned(walk, list(flows.values()), late), strict=True))
     if isinstance(op, Gather | Scatter) and 1 in flows:  # garbage must not count as an index out of range
         flows[1] = walk.clock.masked(flows[1], 0, start=walk.clock.has_edges, end=False)
@@ -190,7 +209,7 @@ def loop_across(walk: Walk, node: Node) -> Sequence[Result]:
             raise whole
         return [x.chunk if x else inner.static(y) for x, y in zip(results, op.body.outputs, strict=True)]
 
-    trips = None if op.trips is None else walk.steady(op.trips, "the count of its trips")
+    trips = None if op.trips is None else walk.probe.steady(op.trips, "the count of its trips")
     outputs = walk.b.repeat(body, trips, chunks[: op.carried], chunks[op.carried : first], op.conditional)
     walk.whole |= {old: new for old, new, x in zip(node.outputs, outputs, results, strict=True) if x is None}
     return [

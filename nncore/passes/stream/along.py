@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.ir import Expr, Node, Value
+from nncore.ir import Array, Dim, Expr, Node, Value
 from nncore.ir.dims import ceil_div
 from nncore.ir.streaming import length_at
 from nncore.ir.types import I32, I64
@@ -50,10 +50,15 @@ def _unmixed(x: Flow) -> Flow:
     return x
 
 
+def _widths(walk: Walk, before: Dim, after: Dim) -> tuple[int, int]:
+    """Padding at the end may be the widest that any length needs, because the walk drops the frames in excess."""
+    return walk.probe.steady(before, "its padding"), int(walk.probe.each(after, "its padding").max())
+
+
 def _slid(walk: Walk, x: Flow, window: Window, fill: Any) -> Flow:
     """The frames that a window without padding reads for this run's results, with the timing of those."""
-    clock, stride, reach = walk.clock, window.stride, walk.steady(window.reach, "its window")
-    before, after = (walk.steady(width, "its padding") for width in (window.before, window.after))
+    clock, stride, reach = walk.clock, window.stride, walk.probe.steady(window.reach, "its window")
+    before, after = _widths(walk, window.before, window.after)
     if before or after:
         clock.require_edges()
     if _unmixed(x).frames % stride:
@@ -61,7 +66,8 @@ def _slid(walk: Walk, x: Flow, window: Window, fill: Any) -> Flow:
     x = clock.masked(x, fill, before > 0, after > 0)
     delay = max(int(ceil_div(x.delay + reach - before, stride)) - 1, 0)
     seen = clock.recent(x, delay * stride + before - x.delay, x.frames - stride + reach, fill if before else None)
-    return Flow(seen, x.axis, delay, (x.length + before + after - reach) // stride + 1, None)
+    room = x.length + before + after - reach
+    return Flow(seen, x.axis, delay, room // stride + 1, None, leftover=room % stride)
 
 
 @HANDLERS.on(Conv, Pool)
@@ -87,21 +93,23 @@ def _view(walk: Walk, node: Node) -> Sequence[Result]:
     pick, total = op.picks[op.order.index(x.axis)], node.inputs[0].shape[x.axis]
     if pick == Pick(x.axis, total):
         return [viewed(walk, op, x)]
-    if _is_edge(node, x.axis):
+    place = op.order.index(x.axis)
+    if all(_only_pads(walk, node.output, user, place) for user, _ in node.output.uses):
         walk.edges.add(node.output)
         return [None]
-    start, size, length = walk.size(pick.start), walk.size(pick.size), walk.size(total)
+    start, size, length = walk.probe.size(pick.start), walk.probe.size(pick.size), walk.probe.size(total)
     spare, _ = length - 1 - start - (size - 1) * pick.step, _unmixed(x)
     if walk.probe.is_open and isinstance(pick.size, int) and isinstance(pick.start, Expr):
-        return [_last_frames(walk, op, x, walk.steady(total - pick.start, "its start"))]
+        return [_last_frames(walk, op, x, walk.probe.steady(total - pick.start, "its start"))]
     if not walk.probe.is_open and not spare and 2 * size <= length and _is_side_output(node.output):
         return [_last_frames(walk, op, x, length - start)]
     if size == 1 or (walk.probe.is_open and isinstance(pick.size, int)):
         raise NeedsAxis("it keeps a fixed number of frames, however long the sequence is", collapses=True)
     if pick.step < 1:
         raise NeedsAxis("it reverses time, so its first frame needs the last")
-    start = walk.steady(pick.start, "its start")
-    x = x.but(delay=x.delay + start, length=x.length - start - (spare if spare >= pick.step else 0))
+    start = walk.probe.steady(pick.start, "its start")
+    cropped = spare if spare >= pick.step and not walk.probe.is_open else 0  # the walk crops to an open size
+    x = x.but(delay=x.delay + start, length=x.length - start - cropped)
     if pick.step > 1:
         seen = _slid(walk, x, Window(stride=pick.step), None)
         x = seen.but(chunk=walk.b.pick(seen.chunk, x.axis, 0, x.frames // pick.step, pick.step))
@@ -135,17 +143,27 @@ def _last_frames(walk: Walk, op: View, x: Flow, back: int) -> AtEnd:
     return build
 
 
-def _is_edge(view: Node, axis: int) -> bool:
-    """Some frames of a sequence that are only joined to all of it: padding by reflection or repetition."""
-    (source,), place = view.inputs, view.op.order.index(axis)
-    picks = tuple(Pick(axis, source.shape[axis]) if pick.source == axis else pick for pick in view.op.picks)
+def _only_pads(walk: Walk, part: Value, user: Node, axis: int) -> bool:
+    """Whether `user` joins a few frames to the sequence that has them, as padding by reflection or repetition does."""
+    return user.op == Concat(axis) and any(_frames_within(walk, part, x, axis) is not None for x in user.inputs)
 
-    def is_all(x: Value) -> bool:
-        if x is source:
-            return picks == tuple(Pick(each, size) for each, size in enumerate(source.shape))
-        return x.op == View(picks) and x.producer is not None and x.producer.inputs == (source,)
 
-    return all(user.op == Concat(place) and any(map(is_all, user.inputs)) for user, _ in view.output.uses)
+def _frames_within(walk: Walk, part: Value, whole: Value, axis: int) -> Array | None:
+    """Where the frames of the view `part` lie in `whole`, which is its operand or a longer view of that."""
+    assert part.producer is not None
+    (source,), size = part.producer.inputs, walk.probe.size
+    if whole is source:
+        picks = tuple(Pick(each, length) for each, length in enumerate(source.shape))
+    elif isinstance(whole.op, View) and whole.producer and whole.producer.inputs == (source,):
+        picks = whole.op.picks
+    else:
+        return None
+    own, main = part.op.picks[axis], picks[axis]
+    alike = own.source == main.source and part.op.picks == (*picks[:axis], own, *picks[axis + 1 :])
+    if not alike or main.step < 1 or size(own.size) >= size(main.size):
+        return None
+    places, rest = divmod(size(own.start - main.start) + np.arange(size(own.size)) * own.step, main.step)
+    return None if np.any(rest | (places < 0) | (places >= size(main.size))) else places
 
 
 def _padded(walk: Walk, x: Flow, before: int, after: int, overlay: Callable[[Flow], Value]) -> Flow:
@@ -161,7 +179,7 @@ def _pad(walk: Walk, node: Node) -> Sequence[Result] | None:
     x, fill = walk.flows[node.inputs[0]], node.op.fill.value
     if node.op.widths[x.axis] == (0, 0):
         return None
-    before, after = (walk.steady(width, "its padding") for width in node.op.widths[x.axis])
+    before, after = _widths(walk, *node.op.widths[x.axis])
     x = _padded(walk, x, before, after, lambda late: walk.clock.masked(late, fill, before > 0, after > 0).chunk)
     widths = [(0, 0) if axis == x.axis else pair for axis, pair in enumerate(node.op.widths)]
     return [x.but(chunk=walk.b.pad(x.chunk, widths, fill))]
@@ -181,9 +199,13 @@ def _concat(walk: Walk, node: Node) -> Sequence[Result] | None:
         parts = node.inputs[own[0] : own[-1] + 1]
         if len(parts) > len(own):
             raise NeedsAxis("it puts other frames between parts of the sequence")
-        picks = [Pick(axis, size) if part is source else part.op.picks[axis] for part in parts]
-        indices = [walk.size(each.start) + np.arange(walk.size(each.size)) * each.step for each in picks]
-        walk.lengths.append(x.length - 1 - max(walk.size(part.shape[axis]) for part in parts if part is not source))
+        found = [np.arange(size) if part is source else _frames_within(walk, part, source, axis) for part in parts]
+        indices = [each for each in found if each is not None]
+        if len(indices) < len(parts):
+            raise NeedsAxis("it puts one sequence behind another")
+        walk.lengths.append(
+            x.length - 1 - max(walk.probe.size(part.shape[axis]) for part in parts if part is not source)
+        )
         middle = parts.index(source)
         pattern = Pattern(1, 1, sum(map(len, indices[:middle])), sum(map(len, indices[middle + 1 :])))
         x = rearranged(walk.clock, _unmixed(x), np.concatenate(indices), size, pattern).but(key=node)
@@ -216,7 +238,8 @@ def _gather(walk: Walk, node: Node) -> Sequence[Result] | None:
         raise NeedsAxis("it looks up frames anywhere in the sequence", collapses=node.output.shape[axis] == 1)
     indices = indices.ravel().astype(I64) % size
     pattern = find_pattern(indices, rises=True)
-    walk.periodic |= pattern.tail > 0 and pattern.rise > 1
+    if pattern.tail or not walk.ignores_length(node.inputs[1]):
+        walk.probe.steady(x.length % pattern.rise, "its last frames")
     return [rearranged(walk.clock, _unmixed(x), indices, size, pattern)]
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nncore.ir import Dim, Value
-from nncore.ir.dims import ceil_div, round_up
+from nncore.ir.dims import LARGEST, ceil_div, round_up
 from nncore.ir.streaming import length_at
 from nncore.ir.types import I32
-from nncore.ops import Builder, History, ReadState, Scalar, Variable, WriteState, scalar
+from nncore.ops import Builder, Check, History, ReadState, Scalar, Variable, WriteState, scalar
 
 HISTORY_PER_SLACK = 4
 """A history has a quarter of its size to slide into, so it is moved back at a cost of 4 frames for each new one."""
@@ -45,6 +45,8 @@ class Flow:
     """Stands for the chunk's contents, in every attempt at one graph."""
     outer: int = 1
     """The axis is this many runs of frames, as when a batch is merged into it."""
+    leftover: Dim = 0
+    """The frames at the end that the latest strided window did not reach."""
 
     @property
     def frames(self) -> int:
@@ -81,6 +83,22 @@ class Clock:
         if self._last_run:
             runs = self.b.map(lambda runs: (runs + 1).min(self._last_run), self.runs)
             self.b.node(WriteState(self._runs_variable), runs)
+
+    def check_end(self, remainders: Sequence[int], period: int) -> None:
+        """The run with the last input fails, unless the stream's length leaves one of these remainders."""
+        allowed = np.isin(np.arange(period), remainders)
+        fits = self.b.map(
+            lambda left: (left < 0) | (left >= self.pulse) | (left.max(0) % period).lookup(allowed), self.left
+        )
+        self.b.node(Check("the stream cannot end at this length"), fits)
+
+    def positions(self, frames: int) -> Value:
+        """Of this run's frames in the whole sequence. They stop at the greatest length that a sequence may have."""
+        self.require_edges("it counts frames from the start of the sequence")
+        variable = Variable("position", np.zeros(1, I32))
+        first = self.b.add(ReadState(variable))
+        self.b.node(WriteState(variable), self.b.map(lambda first: first.min(LARGEST - 2 * frames) + frames, first))
+        return self.b.apply("add", first, np.arange(frames, dtype=I32))
 
     def require_edges(self, reason: str = "it pads the time axis") -> None:
         """A sliding window has its edges in a new place on every run."""

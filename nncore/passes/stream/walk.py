@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nncore.errors import Unsupported
 from nncore.golden import Golden
-from nncore.ir import Array, Dim, Expr, Graph, Node, Type, Value
-from nncore.ir.dims import substitute
-from nncore.ir.streaming import length_at
-from nncore.ops import Builder, ByOp, Call, Constant, Sizes
+from nncore.ir import Array, Dim, Graph, Node, Type, Value
+from nncore.ir.streaming import FRAMES, length_at
+from nncore.ops import Builder, ByOp, Call, Constant, Iota, Map, Pick, Reshape, Sizes, View
 from nncore.passes.stream.flow import Clock, Flow, NeedsAxis
+from nncore.passes.stream.probe import Probe
 
 AtEnd: TypeAlias = Callable[[Builder], Value]
 """Builds a value that is known only once the stream has ended."""
 Result: TypeAlias = Flow | AtEnd | None
 HANDLERS: ByOp[Callable[[Walk, Node], Sequence[Result] | None]] = ByOp()
 """How an op works along the time axis. None: this node works across it, frame by frame."""
+_FIX_A_WINDOW = "give the input a fixed length with --shape INPUT=AxBxC, and it streams as a sliding window of that"
 
 
-@dataclasses.dataclass(frozen=True)
-class Probe:
-    """One length of the sequence, at which every open size and every known sequence is looked at."""
-
-    frames: int
-    sizes_at: Callable[[int], Mapping[str, int]]
-    is_open: bool
-
-
-def refusal(node: Node, reason: str) -> Unsupported:
-    advice = "run the model on whole sequences, or export the part of it that works frame by frame"
+def refusal(node: Node, reason: str, advice: str | None = None) -> Unsupported:
+    advice = advice or "run the model on whole sequences, or export the part of it that works frame by frame"
     error = Unsupported(f"it cannot stream, because {reason}; {advice}")
     error.within(str(node.origin or f"a {node.op.kind}"))
     return error
@@ -54,26 +46,11 @@ class Walk:
         """From a node that needs the whole axis. Only a sliding window has those."""
         self.lengths: list[Dim] = []
         """None of these may be negative."""
-        self.periodic = False
-        """Some edge was taken from the probe, and holds only for lengths that fit the strides as its does."""
         self.recomputed: list[Node] = []
         self._constants: dict[Value, Array | None] = {}
-        self._sizes = probe.sizes_at(probe.frames)
-
-    def size(self, dim: Dim, frames: int | None = None) -> int:
-        return int(substitute(dim, self._sizes if frames is None else self.probe.sizes_at(frames)))
 
     def shape(self, value: Value) -> tuple[int, ...]:
-        return tuple(map(self.size, value.shape))
-
-    def steady(self, dim: Dim, what: str) -> int:
-        """A number that may depend on how the length fits the strides, but must not grow with it."""
-        if isinstance(dim, Expr):
-            frames, pulse = self.probe.frames, self.clock.pulse
-            if self.size(dim, frames + 720720 * 1024 * pulse) != self.size(dim):
-                raise NeedsAxis(f"{what} depends on the length of the sequence")
-            self.periodic |= any(self.size(dim, frames + extra) != self.size(dim) for extra in range(1, min(pulse, 64)))
-        return self.size(dim)
+        return tuple(map(self.probe.size, value.shape))
 
     def known(self, value: Value) -> Array | None:
         """The contents at the probe's length, if no input decides them."""
@@ -88,12 +65,62 @@ class Walk:
                 continue
             graph = Graph()
             inputs = [graph.add_input(Type(x.dtype, self.shape(x))) for x in node.inputs]
-            twin = graph.add(node.op.bound(self._sizes), inputs)
+            twin = graph.add(node.op.bound(self.probe.sizes), inputs)
             arrays: Any = [self._constants[x] for x in node.inputs]
             with np.errstate(all="ignore"):
                 self._constants |= zip(node.outputs, Golden(graph).evaluate(twin, arrays), strict=True)
             pending.pop()
         return self._constants[value]
+
+    def ignores_length(self, value: Value) -> bool:
+        """Whether each element of a known value follows from its position alone."""
+        pending, seen = [value], set()
+        while pending:
+            if (x := pending.pop()) in self.whole or x in seen:
+                continue
+            seen.add(x)
+            from_start = isinstance(x.op, View) and all(isinstance(pick.start, int) for pick in x.op.picks)
+            if x.producer is None or not (from_start or isinstance(x.op, Iota | Map | Reshape)):
+                return False
+            pending += x.producer.inputs
+        return True
+
+    def computed(self, value: Value) -> Flow:
+        """A known sequence of open length, as a stream that counts its own frames and computes the rest from those."""
+        inner = copy.copy(self)
+        inner.flows, inner.edges, inner.at_end = {}, set(), {}
+        inner._compute(value)
+        return inner.flows[value]
+
+    def _compute(self, value: Value) -> None:
+        node = value.producer
+        assert node is not None
+        sequences = [x for x in node.inputs if not x.type.is_fixed]
+        for x in sequences:
+            if x not in self.flows:
+                self._compute(x)
+        if sequences:
+            self._visit(node)
+        elif isinstance(node.op, Iota | View) and sum(not isinstance(size, int) for size in value.shape) == 1:
+            self.record(value, self._source(node))
+        if value not in self.flows:
+            raise NeedsAxis("it needs a value that depends on the length of the sequence")
+
+    def _source(self, node: Node) -> Flow:
+        """A count, or one frame that is repeated."""
+        axis, size = next((axis, size) for axis, size in enumerate(node.output.shape) if not isinstance(size, int))
+        length, start = self.probe.as_length(size), self.probe.frames
+        frames = length_at(length, start + self.clock.pulse) - length_at(length, start)
+        self.probe.each(length * self.clock.pulse - FRAMES * frames, "its rate")
+        if isinstance(node.op, Iota):
+            chunk = self.b.cast(self.clock.positions(frames), node.op.dtype)
+        else:
+            picks = list(node.op.picks)
+            picks[axis] = Pick(picks[axis].source, frames, picks[axis].start, 0)
+            if node.op.picks[axis].step or not all(isinstance(pick.start, int) for pick in picks):
+                raise NeedsAxis("it reads a table that holds only so many frames")
+            chunk = self.b.view(self.static(node.inputs[0]), picks)
+        return Flow(chunk, axis, 0, length, None)
 
     def static(self, value: Value) -> Value:
         if value not in self.whole:
@@ -111,7 +138,7 @@ class Walk:
                 elif need.collapses and not self.probe.is_open and node.outputs:
                     self.collapsed |= dict.fromkeys(node.outputs, (node, need.reason))
                 else:
-                    raise refusal(node, need.reason) from None
+                    raise refusal(node, need.reason, _FIX_A_WINDOW if need.collapses else None) from None
 
     def _visit(self, node: Node) -> None:
         streams = any(x in self.flows for x in node.inputs)
@@ -135,22 +162,23 @@ class Walk:
 
     def record(self, value: Value, result: Result) -> None:
         if isinstance(result, Flow):
-            self._check_length(value, result)
+            result = self._with_true_length(value, result) if self.probe.is_open else result
+            self.lengths.append(result.length)
             self.flows[value] = result if result.key is not None else result.but(key=value)
             result.chunk.name = result.chunk.name or value.name
         elif result is not None:
             self.at_end[value] = result
 
-    def _check_length(self, value: Value, flow: Flow) -> None:
-        """The probe showed one length. An open size tells whether the others follow as assumed."""
-        dim, frames, pulse = value.shape[flow.axis], self.probe.frames, self.clock.pulse
-        self.lengths.append(flow.length)
-        if self.probe.is_open:
-            extras = [0, 720720 * 1024 * pulse, *range(1, min(pulse, 64))]
-            same = [self.size(dim, frames + n) == length_at(flow.length, frames + n) * flow.outer for n in extras]
-            if not all(same[:2]):
-                raise NeedsAxis("the length of its result does not keep in step with that of its operand")
-            self.periodic |= not all(same)
+    def _with_true_length(self, value: Value, flow: Flow) -> Flow:
+        """Handlers give all the frames that they can. The open size tells how many of those the model keeps."""
+        size, what = value.shape[flow.axis], "the share of its operand that its result keeps"
+        spare = self.probe.each(flow.length * flow.outer - size, what)
+        if spare.any() and spare.min() >= 0 and flow.outer == 1:
+            length = self.probe.as_length(size)
+            flow = flow.but(length=length) if self.probe.never_shrinks(length) else flow
+        if self.probe.steady(flow.length * flow.outer - size, what):
+            raise NeedsAxis("the length of its result does not keep in step with that of its operand")
+        return flow
 
     def _copy(self, node: Node) -> None:
         if all(x in self._constants for x in node.inputs):
@@ -162,6 +190,10 @@ class Walk:
             self.whole |= zip(node.outputs, twin.outputs, strict=True)
         elif not node.outputs:
             raise NeedsAxis("it checks the length of the whole sequence")
+        elif isinstance(node.op, View) and isinstance(sizes := node.inputs[0].op, Sizes) and not by_length:
+            picked = node.op.reference(np.array(sizes.dims, object))
+            if all(isinstance(size, int) for size in picked):  # such as the number of channels
+                self.whole[node.output] = self.b.constant(picked.astype(sizes.dtype))
 
     def inline(self, node: Node) -> None:
         assert isinstance(node.op, Call)
