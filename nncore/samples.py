@@ -15,6 +15,7 @@ import numpy as np
 
 from nncore.errors import Error, UsageError, naming
 from nncore.ir import Array, Graph
+from nncore.ir.types import F32, F64
 from nncore.limits import MOST_DATA_BYTES, check_bytes, check_file, unreadable
 from nncore.options import Data
 from nncore.runtime.arrays import convert, count_samples, fits, in_order
@@ -70,7 +71,9 @@ def read_answers(data: Data, graph: Graph, samples: Samples) -> list[list[Array 
             if given is None:
                 columns.append([None] * count)
                 continue
-            array = convert(given, x.dtype, f"the answer for {name!r}", may_round=True)
+            # Exporters turn some float32 results into float64. An answer is only as precise as its own type.
+            dtype = F32 if x.dtype == F64 and getattr(given, "dtype", None) == F32 else x.dtype
+            array = convert(given, dtype, f"the answer for {name!r}", may_round=True)
             if samples.listed and array.shape[:1] != (count,) and count > 1:
                 raise UsageError(f"there are {count} samples, but the answer for {name!r} is {list(array.shape)}")
             columns.append([array[index, ...] for index in range(count)] if count > 1 else [array])

@@ -66,6 +66,15 @@ def test_expected_answers(nn):
     assert contents(Path("out")) == before
 
 
+def test_an_answer_is_held_to_its_own_precision(nn):
+    save_model("m.onnx", "g (float[9] x) => (double[9] y) { wide = Cast<to=11>(x) y = Mul(wide, wide) }")
+    x = floats(9)
+    np.savez("x.npz", x)
+    for answer, status in (x * x, 0), ((x * x).astype(np.float64), 1):
+        np.savez("y.npz", answer)
+        assert nn(*DEPLOY, "--inputs", "x.npz", "--expect", "y.npz").status == status
+
+
 @pytest.mark.parametrize("budget", ["--ram=8", "--flash=20"])
 def test_a_missed_budget_writes_nothing(nn, budget):
     assert nn(*QUICK, budget).status == 1
