@@ -24,6 +24,8 @@ from nncore.ops.scalar_table import TRANSCENDENTAL
 ALLOWANCE = 4
 DISTURBANCE = 2e-6
 """Of a sum's largest value. A function's value is disturbed by a quarter of that share of itself."""
+ROUNDING = 2.0**-26
+"""Of a reduction's sum of absolute terms, for each addition. These errors add up as a random walk does."""
 SIGNS = (None, 1, -1, None)
 """Of the disturbance in each trial; None is random."""
 
@@ -115,7 +117,11 @@ class Disturbed(Golden):
         if not (sums and is_float(results[0].dtype)):
             return results
         terms = _largest(operands[0]) * (_largest(operands[1]) if isinstance(op, Conv | MatMul) else 1)
-        return [self._moved(results[0], DISTURBANCE * max(terms, _largest(results[0])))]
+        reach = DISTURBANCE * max(terms, _largest(results[0]))
+        if isinstance(op, Reduce) and op.how == "add":  # a long sum that cancels rounds far above its result
+            count = operands[0].size / max(results[0].size, 1)
+            reach = max(reach, ROUNDING * count**0.5 * _largest(op.reference(np.abs(operands[0]))))
+        return [self._moved(results[0], reach)]
 
     def _map(self, expression: Scalar, operands: Sequence[Array]) -> Array:
         values: dict[Scalar, Array] = {}

@@ -7,7 +7,7 @@ from nncore import api, passes, testing
 from nncore.errors import Failure
 from nncore.golden import Golden
 from nncore.ir import Origin
-from nncore.ops import Builder, Map, MatMul
+from nncore.ops import Builder, Map, MatMul, Reduce
 from nncore.verify.made_up import made_up_samples
 from nncore.verify.tolerance import MODEL, difference
 
@@ -72,6 +72,16 @@ def test_cancellation_gets_an_allowance_but_a_lost_term_does_not():
     assert testing.check(graph, with_kernel(body.format(64), MatMul), inputs=inputs).verification.allowance_for_rounding
     with pytest.raises(Failure):
         testing.check(graph, with_kernel(body.format(63), MatMul), inputs=inputs)
+
+
+def test_a_long_sum_of_centred_values_gets_an_allowance_but_a_lost_term_does_not():
+    b, x = Builder(), np.sort(np.random.default_rng(0).uniform(-1, 1, 4096)).astype(np.float32)
+    graph, inputs = b.finish(b.reduce("add", b.input("x", np.float32, [4096]), [0])), [x - x.mean()]
+    body = "float sum = 0; for (int i = 0; i < {}; i++) sum += in0[i]; out[0] = sum;"
+    report = testing.check(graph, with_kernel(body.format(4096), Reduce), inputs=inputs)
+    assert report.verification.allowance_for_rounding
+    with pytest.raises(Failure):
+        testing.check(graph, with_kernel(body.format(4095), Reduce), inputs=inputs)
 
 
 def test_made_up_samples_saturate_both_ways():
