@@ -73,6 +73,13 @@ def test_a_layers_scales_are_multiplied_in_the_runtimes_precision(runtime):
         assert_same(on_golden(data, samples, rounding=runtime), wanted)
 
 
+@pytest.mark.parametrize("scale", [8, 3e4, 7e33])
+def test_a_16_bit_softmax_ignores_what_a_mask_hides(scale):
+    data = write(single("SOFTMAX", [Tensor("int16", (1, 4), scale)], Tensor("int16", (), 2**-15), "Softmax", beta=1))
+    ((got,),) = on_golden(data, [[np.int16([[0, -32768, 0, -20000]])]])
+    np.testing.assert_allclose(got / 2**15, [[0.5, 0, 0.5, 0]], atol=2e-4)
+
+
 def test_every_importer_has_a_case():
     covered = {operator.name for case in CASES for operator in case.make(0)[0][0].operators}
     assert set(IMPORTERS) - covered == set(TESTED_ELSEWHERE.split())

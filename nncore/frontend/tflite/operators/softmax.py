@@ -83,10 +83,13 @@ def _softmax_16(node: Node, operand: Tensor, beta: float) -> Value:
     span = precision(2**16 - 1)
     exp = sampled(lambda x: apply("exp", x), (10 / span, 2**15 - 1), (2 / span, 0), precision)
     inverse_table = sampled(lambda x: 1 / (1 + x), (1 / span, -(2**15)), (2 / span, 0), precision)
-    real = operand.scale * beta / (10 / 65535)
+    # Any gap of 2**16 steps is off the table. Beside a mask's huge values, the runtimes overflow on the way there.
+    real = min(operand.scale * beta / (10 / 65535), 2**16)
 
     def power(x: Scalar, peak: Scalar) -> Scalar:
-        return interpolated((scaled(x.cast(I32) - peak.cast(I32), real) + (2**15 - 1)).saturate(I16), exp)
+        gap = x.cast(I32) - peak.cast(I32)
+        gap = gap.max(-(2**14)) if real > 2**14 else gap
+        return interpolated((scaled(gap, real) + (2**15 - 1)).saturate(I16), exp)
 
     def inverse(total: Scalar) -> Scalar:
         normal = (total << fixed_point.leading_zeros(total) - 1).rescale(1, 14, Rounding.HALF_UP)
