@@ -18,7 +18,7 @@ from nncore.plan.levels.tiler import choose_tiles
 from nncore.plan.timeline import Moment
 from nncore.target import Choice, Hierarchy, Memory, Schedule, Step, Target, TilePlan, TileProblem
 from nncore.target.hierarchy import Stream
-from nncore.target.tiling import LevelUse, Place, Tiling
+from nncore.target.tiling import LevelUse, Place
 
 _ATTEMPTS = 8
 _MOST_HALVINGS = 8
@@ -79,23 +79,22 @@ class _Planner:
         while True:
             self.homes = Homes(self.layout, self.hierarchy, needs, crowded)
             self.peaks, self.constant_bytes = dict(self.homes.peaks), dict.fromkeys(self.homes.peaks, 0)
-            self.tilings = {time: self._tile(time) for time in self.choices}
-            misfits = {
-                time for time, tiling in self.tilings.items() if tiling.workspace > self.homes.workspace(time)[1]
-            }
+            self.sited = {time: self._tile(time) for time in self.choices}
+            taken = {time: tiled.workspace(site) for time, (tiled, site) in self.sited.items()}
+            misfits = {time for time in taken if taken[time] > self.homes.workspace(time)[1]}
             if misfits <= crowded:
                 break
             crowded |= misfits
         if self.main.addressable:
-            self.tilings |= {time: self._in_place(time) for time in misfits}
+            self.sited |= {time: self._in_place(time) for time in misfits}
             return {}
-        return {self.choices[time].layer.node: self.tilings[time].workspace for time in sorted(misfits)}
+        return {self.choices[time].layer.node: taken[time] for time in sorted(misfits)}
 
     def schedule(self) -> Schedule:
         def step(moment: Moment) -> Step:
-            tiling = self.tilings.get(moment.time)
-            if tiling is None:
+            if moment.time not in self.sited:
                 return Step(moment.choice)
+            tiling = TiledLayer.arrange(*self.sited[moment.time])
             tile = tiling.calls[0].choice
             return Step(replace(moment.choice, kernel=tile.kernel, declined=tile.declined), tiling=tiling)
 
@@ -112,24 +111,22 @@ class _Planner:
             levels=tuple(levels),
         )
 
-    def _tile(self, time: int) -> Tiling:
+    def _tile(self, time: int) -> tuple[TiledLayer, Site]:
         """The best tiling that fits; else the smallest."""
         choice, (start, room) = self.choices[time], self.homes.workspace(time)
         problem = self._problem(choice, room)
         for attempt in range(_ATTEMPTS):
             tiled = self._cut(time, (self.hierarchy.tiler or choose_tiles)(problem))
             home = self._constants_home(tiled.constant_bytes)
-            tiling = tiled.arrange(self._site(choice, home, Place(self.near.name, start)))
-            if tiling.workspace <= room:
+            site = self._site(choice, home, Place(self.near.name, start))
+            if (taken := tiled.workspace(site)) <= room:
                 self.constant_bytes[home.name] += tiled.constant_bytes
-                self.peaks[self.near.name] = max(self.peaks[self.near.name], start + tiling.workspace)
+                self.peaks[self.near.name] = max(self.peaks[self.near.name], start + taken)
                 break
             if not problem.room:
                 break
-            problem = problem._replace(
-                room=int(problem.room * room / tiling.workspace * 0.97) * (attempt < _ATTEMPTS - 2)
-            )
-        return tiling
+            problem = problem._replace(room=int(problem.room * room / taken * 0.97) * (attempt < _ATTEMPTS - 2))
+        return tiled, site
 
     def _cut(self, time: int, plan: TilePlan) -> TiledLayer:
         if (time, plan) not in self._tiled:
@@ -141,7 +138,7 @@ class _Planner:
                 self._tiled[time, plan] = self._cut(time, plan._replace(shape=wider))
         return self._tiled[time, plan]
 
-    def _in_place(self, time: int) -> Tiling:
+    def _in_place(self, time: int) -> tuple[TiledLayer, Site]:
         """The whole layer, on its tensors where they lie, with scratch at the top of the arena."""
         choice, top = self.choices[time], self.homes.peaks[self.main.name]
         shape = choice.layer.outputs[0].type.fixed if choice.layer.outputs else ()
@@ -149,12 +146,12 @@ class _Planner:
         home = self._constants_home(tiled.constant_bytes)
         site = self._site(choice, home, Place(self.main.name, top))
         reachable = frozenset(x for x in site.places if self._home(x).addressable)
-        tiling = tiled.arrange(site._replace(reachable=reachable, constants_reachable=home.addressable))
+        site = site._replace(reachable=reachable, constants_reachable=home.addressable)
         self.constant_bytes[home.name] += tiled.constant_bytes
-        self.peaks[self.main.name] = max(self.peaks[self.main.name], top + tiling.workspace)
+        self.peaks[self.main.name] = max(self.peaks[self.main.name], top + tiled.workspace(site))
         if self.main.size is not None and self.peaks[self.main.name] > self.main.size:
-            raise Failure(f"{choice.layer.node.origin} needs {top + tiling.workspace} bytes of {self.main.name}")
-        return tiling
+            raise Failure(f"{choice.layer.node.origin} needs {top + tiled.workspace(site)} bytes of {self.main.name}")
+        return tiled, site
 
     def _problem(self, choice: Choice, room: int) -> TileProblem:
         layer, packed = choice.layer, _constant_bytes(choice)

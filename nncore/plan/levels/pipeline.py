@@ -54,6 +54,12 @@ class _Buffer:
     fresh: set[int] = field(default_factory=set)
 
 
+class _Staging(NamedTuple):
+    buffers: dict[str, _Buffer]
+    scratch_offset: int
+    used: int
+
+
 class TiledLayer:
     """The tiles of one plan, with their code."""
 
@@ -61,27 +67,20 @@ class TiledLayer:
         self.choice, self.plan, self._generate, self._alignment = choice, plan, generate, alignment
         self._kinds: dict[Hashable, _Kind] = {}
         self._blocks: dict[bytes, Array] = {}
+        self._stagings: dict[Hashable, _Staging] = {}
         self.tiles = list(self._cut())
 
     @property
     def constant_bytes(self) -> int:
         return sum(round_up(len(block), self._alignment) for block in self._blocks)
 
-    def arrange(self, site: Site) -> Tiling:
-        buffers = self._buffers(site)
-        used = 0
-        for buffer in buffers.values():
-            size, held, turn = round_up(buffer.size, site.alignment), None, -1
-            for tile, content in buffer.contents.items():
-                if content != held:
-                    held, turn = content, turn + 1
-                    buffer.fresh.add(tile)
-                buffer.offsets[tile] = used + size * (turn % 2) * self.plan.double_buffered
-            used += size * (2 if turn and self.plan.double_buffered else 1)
-        scratch = _moved(site.workspace, used)
-        codes = [kind.choice.code for kind, _ in self.tiles]
-        used += max(round_up(code.scratch, site.alignment) * (site.cores if code.splits else 1) for code in codes)
+    def workspace(self, site: Site) -> int:
+        """The bytes that `arrange` would take, at a small part of its cost."""
+        return self._staging(site).used
 
+    def arrange(self, site: Site) -> Tiling:
+        buffers, scratch_offset, used = self._staging(site)
+        scratch = _moved(site.workspace, scratch_offset)
         loads, calls, stores = zip(
             *(self._tile(n, site, buffers, scratch) for n in range(len(self.tiles))), strict=True
         )
@@ -138,6 +137,23 @@ class TiledLayer:
         block = bytes(data)
         return _Kind(choice, self._blocks.setdefault(block, np.frombuffer(block, np.uint8)), offsets)
 
+    def _staging(self, site: Site) -> _Staging:
+        key = site.constants_reachable, *((x, at.offset) for x, at in site.places.items() if x in site.reachable)
+        if key in self._stagings:
+            return self._stagings[key]
+        buffers, used = self._buffers(site), 0
+        for buffer in buffers.values():
+            size, held, turn = round_up(buffer.size, site.alignment), None, -1
+            for tile, content in buffer.contents.items():
+                if content != held:
+                    held, turn = content, turn + 1
+                    buffer.fresh.add(tile)
+                buffer.offsets[tile] = used + size * (turn % 2) * self.plan.double_buffered
+            used += size * (2 if turn and self.plan.double_buffered else 1)
+        codes = [kind.choice.code for kind, _ in self.tiles]
+        scratch = max(round_up(code.scratch, site.alignment) * (site.cores if code.splits else 1) for code in codes)
+        return self._stagings.setdefault(key, _Staging(buffers, used, used + scratch))
+
     def _buffers(self, site: Site) -> dict[str, _Buffer]:
         buffers: dict[str, _Buffer] = {}
 
@@ -150,8 +166,8 @@ class TiledLayer:
                 need("constants", tile, id(kind.block), kind.block.size)
             for name, (x, box) in parts.items():
                 if isinstance(kind.choice.parameters.get(name), Value):
-                    aligned = _corner(site.places[x], x, box).offset % kind.choice.code.alignment == 0
-                    if not (x in site.reachable and aligned and is_unbroken(box, x.type.fixed)):
+                    direct = x in site.reachable and is_unbroken(box, x.type.fixed)
+                    if not direct or _corner(site.places[x], x, box).offset % kind.choice.code.alignment:
                         need(name, tile, box, math.prod(sizes(box)) * x.dtype.itemsize)
         return buffers
 
