@@ -9,8 +9,17 @@ void nn_port_end(void);
 
 #include "harness_case.h"
 
-enum { TRACE = 1, RESET = 2, END = 4, END_SHIFT = 3, GUARD = 256, GARBAGE = 0xa5, PAINTED_WORDS = 16384 };
+enum { TRACE = 1, RESET = 2, END = 4, END_SHIFT = 3, GUARD = 256, PAINTED_WORDS = 16384 };
 #define PAINT 0xc0dec0deu
+/* As a float32 this is a NaN, which even a weight of zero cannot hide. */
+#define GARBAGE(offset) ((offset) % 4 == 3 ? 0x7f : 0xa5)
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#endif
 
 #define DEFINE(name, size, place) static _Alignas(GUARD) unsigned char name##_memory[GUARD + size + GUARD] place;
 #define LIST(name, size, place) {name##_memory + GUARD, size},
@@ -59,7 +68,9 @@ int nn_harness(void) {
     uint32_t samples, spilled = 0;
     for (size_t n = 0; n < sizeof arenas / sizeof *arenas; n++) {
         volatile unsigned char *bytes = arenas[n].start - GUARD;
-        for (size_t i = 0; i < GUARD + arenas[n].size + GUARD; i++) bytes[i] = GARBAGE;
+        for (size_t i = 0; i < GUARD + arenas[n].size + GUARD; i++) bytes[i] = GARBAGE(i);
+        ASAN_POISON_MEMORY_REGION(bytes, GUARD);
+        ASAN_POISON_MEMORY_REGION(bytes + GUARD + arenas[n].size, GUARD);
     }
     nn_port_read(&samples, sizeof samples);
     nn_harness_begin(0); /* An empty step shows what counting itself costs. */
@@ -78,7 +89,8 @@ int nn_harness(void) {
     }
     for (size_t n = 0; n < sizeof arenas / sizeof *arenas; n++) {
         volatile unsigned char *below = arenas[n].start - GUARD, *above = arenas[n].start + arenas[n].size;
-        for (size_t i = 0; i < GUARD; i++) spilled |= below[i] != GARBAGE || above[i] != GARBAGE;
+        ASAN_UNPOISON_MEMORY_REGION(below, GUARD + arenas[n].size + GUARD);
+        for (size_t i = 0; i < GUARD; i++) spilled |= below[i] != GARBAGE(i) || above[i] != GARBAGE(arenas[n].size + i);
     }
     write_word(spilled);
     write_word(stack_bytes);
