@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from nncore.errors import ModelError, UsageError, naming
 from nncore.frontend.options import ROUNDINGS, Format, ImportOptions
 from nncore.frontend.sizes import check_tensors
 from nncore.ir import Bindings, Graph
+from nncore.ir.collector import collector_paused
 from nncore.limits import MOST_MODEL_BYTES, read_file
 
 if TYPE_CHECKING:
@@ -93,25 +92,10 @@ def _import(read: Callable[[ImportOptions], Graph], options: ImportOptions, path
             raise again.interface.unresolved
         return again
 
-    with naming(path), _collector_paused(), np.errstate(all="ignore"):  # odd numbers are refused or kept
+    with naming(path), collector_paused(), np.errstate(all="ignore"):  # odd numbers are refused or kept
         graph = read(options)
         check_tensors(graph)
     if path and graph.interface.unresolved:
         graph.interface.unresolved.within(str(path))
     graph.interface = replace(graph.interface, reload=reload)
     return graph
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """An import makes many objects and little garbage, so collecting meanwhile would only slow it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()  # the two move all to the oldest generation, and spare the young ones a pass over it
-        if was_enabled:
-            gc.enable()

@@ -7,6 +7,7 @@ import math
 from nncore.errors import Error, Unsupported
 from nncore.ir import Graph, Type
 from nncore.limits import MOST_AXES, MOST_TENSOR_BYTES, check_bytes
+from nncore.ops import Conv, Pool
 
 
 def check_tensor(tensor: Type, what: str) -> None:
@@ -25,10 +26,18 @@ def check_tensors(graph: Graph) -> None:
     while graphs:
         for node in graphs.pop():
             graphs += node.op.bodies
-            for value in node.outputs:
-                if value.type not in seen:
-                    seen.add(value.type)
-                    try:
+            try:
+                for value in node.outputs:
+                    if value.type not in seen:
+                        seen.add(value.type)
                         check_tensor(value.type, "a tensor")
-                    except Error as error:
-                        raise (error.within(str(node.origin)) if node.origin else error) from None
+                if isinstance(node.op, Conv | Pool) and node.inputs[0].type.dims is not None:
+                    check_tensor(_padded(node.inputs[0].type, node.op), "its padded input")
+            except Error as error:
+                raise (error.within(str(node.origin)) if node.origin else error) from None
+
+
+def _padded(x: Type, op: Conv | Pool) -> Type:
+    margins = [window.before + window.after for window in op.windows]
+    margins = [0, *margins, 0] if isinstance(op, Conv) else margins
+    return Type(x.dtype, tuple(size + margin for size, margin in zip(x.shape, margins, strict=True)))

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from nncore.errors import Error, ModelError, NeedsValue, OpenDimension
 from nncore.frontend.options import ImportOptions, add_inputs
 from nncore.frontend.shared.capacities import give_capacities
@@ -28,8 +26,7 @@ DEEPEST_NESTING = 8
 
 def load_tflite(data: bytes, options: ImportOptions | None = None) -> Graph:
     """The typed graph of a TFLite or Circle file's main subgraph."""
-    with np.errstate(all="ignore"):  # odd scales and weights are refused or kept, and need no warning
-        return _Import(read_model(data), options or ImportOptions()).graph()
+    return _Import(read_model(data), options or ImportOptions()).graph()
 
 
 def declared_type(record: TensorRecord, name: str) -> Type:

@@ -15,7 +15,7 @@ from nncore.frontend.tflite.flatbuffer import Table, damaged
 from nncore.frontend.tflite.storage import decode
 from nncore.ir import Array, DType
 from nncore.ir.dims import LARGEST
-from nncore.ir.types import dtype_named, is_integer
+from nncore.ir.types import bits, dtype_named, is_integer
 from nncore.limits import MOST_AXES, check_nodes
 
 _NOT_NUMBERS = ("string", "resource", "variant", "complex", "ggml", "mx")
@@ -62,7 +62,10 @@ class TensorRecord:
 
     @property
     def zero(self) -> int:
-        return int(self.zeros[0])
+        zero = int(self.zeros[0])
+        if zero and is_integer(self.dtype) and abs(zero) >= 2 ** bits(self.dtype):
+            raise ModelError(f"the {self.dtype} tensor {self.name!r} has the zero point {zero}")
+        return zero
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ class Pruning:
         # Floats are unbounded, so there only a channel without weights can be dead.
         distinct = {each.node.inputs[1].op: each for each in layers}.values()
         self._proves = any(
-            not is_float(each.node.output.dtype) or not each.array.any((1, 2)).all() for each in distinct
+            not is_float(each.node.output.dtype) or not (each.array != 0).any((1, 2)).all() for each in distinct
         )
         if not self._proves and all((each.array != each.node.op.w_zero).any((0, 1)).all() for each in distinct):
             layers = []
