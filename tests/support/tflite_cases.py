@@ -162,6 +162,16 @@ def narrow_bias(m, name):
     return subgraphs
 
 
+@case("CONV_2D/sums32", micro=(I16,))
+@case("TRANSPOSE_CONV/sums32", both=(I16,))
+def narrow_sums_without_a_bias(m, name):
+    subgraphs = (conv if name == "CONV_2D" else transposed)(m, name)
+    (operator,) = subgraphs[0].operators
+    operator.options[1]["quantizedBiasType"] = 2
+    operator.inputs[2 if name == "CONV_2D" else 3 :] = [None]
+    return subgraphs
+
+
 @case("BATCH_MATMUL", both=(F32, I8, I16))
 def batch_matmul(m, name):
     flip_x, flip_y = m.flag(), m.flag()

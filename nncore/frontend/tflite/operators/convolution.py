@@ -80,7 +80,8 @@ def _spread(
 @operator("TRANSPOSE_CONV", options=f"{_STRIDES} activation:int8 bias_type:int8", types=_TYPES)
 def transpose_conv(node: Node, shape: Tensor, w: Tensor, x: Tensor, bias: Tensor | None = None) -> Value:
     options = node.options
-    product = _product(node, x, Weights.of(node.b, x, w, 0), bias, options.bias_type)
+    bias_type = 0 if node.follows_micro() else options.bias_type  # TFLite Micro ignores it here
+    product = _product(node, x, Weights.of(node.b, x, w, 0), bias, bias_type)
     return _spread(node, product, node.output_shape(shape), (options.stride_h, options.stride_w))
 
 
