@@ -18,6 +18,8 @@ import argparse
 import statistics
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +96,13 @@ def best_peer(model: Path, data: Data, exact: Sequence[Sequence[np.ndarray]]) ->
     return max(results, key=lambda result: score(result[1]), default=None)
 
 
+def best_peer_apart(model: Path, data: Data, exact: Sequence[Sequence[np.ndarray]]) -> tuple[str, Quality] | None:
+    """In a process of its own, because TFLite's quantiser aborts on some models."""
+    with ProcessPoolExecutor(1) as pool, suppress(BrokenProcessPool):
+        return pool.submit(best_peer, model, data, exact).result()
+    return None
+
+
 def ours(model: Path, data: Data, exact: Sequence[Sequence[np.ndarray]]) -> Quality:
     calibration = [np.stack(column) for column in zip(*data.calibration, strict=True)]
     session = nncore.Session(model, quantize="int8", calibration=calibration)
@@ -106,7 +115,7 @@ def compare(cases: Iterable[Path]) -> None:
     for case in cases:
         model, data, title = next(case.glob("model.*")), data_for(case), f"{case.parent.name}/{case.name}"
         exact = exact_outputs(model, data)
-        peer = best_peer(model, data, exact)
+        peer = best_peer_apart(model, data, exact)
         if peer is None:
             remarks.append(f"{title}: no peer quantises it")
             continue

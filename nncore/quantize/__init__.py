@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import Failure, UsageError
+from nncore.errors import Failure, NeedsValue, UsageError
 from nncore.integer import lower
 from nncore.ir import Array, Bindings, Graph
 from nncore.model import batch_names, fix, is_fixed, rebind
@@ -16,7 +16,7 @@ from nncore.options import QuantizeOptions
 from nncore.passes import cost
 from nncore.progress import progress, tracked
 from nncore.quantize.calibration import Calibration, Compile
-from nncore.quantize.data import Samples, open_data
+from nncore.quantize.data import DataSet, Samples, open_data
 from nncore.quantize.marking import Marking
 from nncore.quantize.precision import raise_until
 from nncore.quantize.quality import Quality, measure
@@ -40,8 +40,7 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compil
     with open_data(options.calibration, graph) as data:
         notes = []
         if not is_fixed(graph):
-            graph = rebind(graph, Bindings(dims=dict.fromkeys(batch_names(graph), 1)))
-            graph, _ = fix(graph, [data.first(graph)])
+            graph = _fixed_by(data, graph)
             notes.append(
                 f"the calibration data fixes the open inputs as {', '.join(str(x.type) for x in graph.inputs)}"
             )
@@ -99,6 +98,15 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compil
     if labels is not None:
         facts |= {"accuracy": after.accuracy, "float_accuracy": before.accuracy}
     return Quantized(marking, facts, notes, probes)
+
+
+def _fixed_by(data: DataSet, graph: Graph) -> Graph:
+    """An open batch axis becomes 1, unless each sample is a larger batch."""
+    try:
+        single = rebind(graph, Bindings(dims=dict.fromkeys(batch_names(graph), 1)))
+        return fix(single, [data.first(single)])[0]
+    except (UsageError, NeedsValue):
+        return fix(graph, [data.first(graph)])[0]
 
 
 def _split(samples: Samples, graph: Graph) -> tuple[Array, Array, bool]:

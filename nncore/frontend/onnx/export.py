@@ -21,7 +21,7 @@ from nncore.frontend.onnx.model import nested_nodes
 from nncore.frontend.onnx.quantized import FIXED_POINT
 from nncore.integer import Dequantize, Grid, Quantize
 from nncore.integer.linear import without_clamps
-from nncore.ir import Graph, Node, Value
+from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.types import BOOL, F32, I32, I64
 from nncore.ops import Pick, Window, constant_of
 from nncore.ops.scalar import argument
@@ -138,7 +138,7 @@ class _Writer:
             self.written.setdefault(value, {})[order] = name
         return self.written[value][order]
 
-    def mark(self, op_type: str, x: str, grid: Grid, order: Order) -> str:
+    def mark(self, op_type: str, x: str | Array, grid: Grid, order: Order) -> str:
         if grid.is_uniform:
             return self.emit(op_type, x, grid.scale, grid.zero.astype(grid.dtype))
         zeros = np.full(grid.scale.size, grid.zero).astype(grid.dtype)
@@ -191,6 +191,17 @@ def _geometry(windows: Sequence[Window]) -> dict[str, list[int]]:
     return {"kernel_shape": size, "strides": stride, "dilations": dilation, "pads": before + after}
 
 
+def _weights(w: _Writer, node: Node, order: Order) -> str:
+    """ONNX Runtime takes a scale for each column only from a plain matrix."""
+    weights = node.inputs[1]
+    stored = constant_of(_source(weights)) if isinstance(weights.op, Dequantize) else None
+    if stored is None or isinstance(node.op, ops.Conv) or any(size != 1 for size in stored.shape[:-2]):
+        return w.name(weights, order)
+    grid = weights.op.grid
+    grid = Grid.of(grid.dtype, grid.scale.reshape(grid.scale.shape[-2:]), grid.zero)
+    return w.mark("DequantizeLinear", stored.reshape(stored.shape[-2:]), grid, _plain(2))
+
+
 @_writers.on(ops.Conv, ops.MatMul)
 def _product(w: _Writer, node: Node) -> None:
     """A bias on a grid goes into the product's own node, where runtimes look for it."""
@@ -198,14 +209,14 @@ def _product(w: _Writer, node: Node) -> None:
     if node.output.dtype != F32 or op.x_zero or op.w_zero:
         _refuse(w, node)
     order = _channels_first(rank) if isinstance(op, ops.Conv) else _plain(rank)
-    operands = [w.name(x, order) for x in node.inputs]
+    operands = [w.name(node.inputs[0], order), _weights(w, node, order)]
     biased = argument(0, F32) + argument(1, F32)
     takes_bias = (isinstance(op, ops.Conv) or rank == 2) and user is not None and isinstance(user.op, ops.Map)
     bias = user.inputs[1] if user and takes_bias and without_clamps(user.op.expression)[0] is biased else None
     stored = constant_of(_source(bias)) if bias and isinstance(bias.op, Dequantize) else None
     if bias and stored is not None:
         grid = Grid.of(I32, bias.op.grid.scale.ravel())
-        operands.append(w.mark("DequantizeLinear", stored.ravel(), grid, (0,)))  # type: ignore[arg-type]
+        operands.append(w.mark("DequantizeLinear", stored.ravel(), grid, (0,)))
     if isinstance(op, ops.Conv):
         name = w.emit("Conv", *operands, group=op.groups, **_geometry(op.windows))
     else:
