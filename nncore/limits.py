@@ -20,7 +20,7 @@ MOST_NODES = 500_000
 MOST_AXES = 32
 MOST_TRIPS = 1_000_000
 """For a loop in the golden model, times those of the loops round it."""
-MOST_OPEN_TRIPS = 30_000
+MOST_OPEN_TRIPS = 10_000
 """For a loop in the golden model that only its condition ends."""
 
 

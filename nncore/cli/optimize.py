@@ -24,6 +24,7 @@ def main(arguments: argparse.Namespace) -> None:
     from nncore import hooks, passes
     from nncore.ir import to_dot, to_text
     from nncore.model import fix, load_with
+    from nncore.report.text import printable, printable_lines
     from nncore.samples import read_samples
 
     if (arguments.stop_after or 0) < 0:
@@ -33,9 +34,9 @@ def main(arguments: argparse.Namespace) -> None:
     if target or arguments.inputs or graph.interface.unresolved:
         graph, _ = fix(graph, read_samples(arguments.inputs, graph).each if arguments.inputs else ())
     journal = passes.Journal(
-        (lambda patch: print(patch, file=sys.stderr)) if arguments.trace else None, arguments.stop_after
+        (lambda patch: print(printable(patch), file=sys.stderr)) if arguments.trace else None, arguments.stop_after
     )
     goal = arguments.optimize or "speed"
     result = passes.prepare(graph, target, goal, journal) if target else passes.optimize(graph, journal)
-    print(to_dot(result) if arguments.dot else to_text(result))
+    print(to_dot(result) if arguments.dot else printable_lines(to_text(result)))
     print(f"patches: {journal.count}; nodes: {len(graph)} before, {len(result)} after", file=sys.stderr)

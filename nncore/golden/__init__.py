@@ -19,9 +19,9 @@ _UNCHECKED = "run it natively, or deploy it with --no-verify"
 class Golden:
     """Runs a graph whose dimensions are all bound, and keeps its state between runs."""
 
-    def __init__(self, graph: Graph, open_trips: int = MOST_OPEN_TRIPS) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._open_trips, self._trips_around = open_trips, 1
+        self.open_trips, self._trips_around = MOST_OPEN_TRIPS, 1
         self._state: dict[Variable, Array] = {}
         self._next_state: dict[Variable, Array] = {}
 
@@ -108,7 +108,7 @@ class Golden:
             for trip in itertools.count() if trips is None else range(trips):
                 if op.conditional and not carried[0].item():
                     break
-                if not bounded and trip == self._open_trips:
+                if not bounded and trip == self.open_trips:
                     raise RunError(f"the loop has not ended after {trip:,} trips, the limit of a simulation")
                 results = self._run(op.body, [*carried, *(array[trip, ...] for array in scanned), *invariant])
                 carried = results[: op.carried]

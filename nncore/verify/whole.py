@@ -72,8 +72,7 @@ def verify(
 
 def golden_results(graph: Graph, given: Sequence[Sample], count: int) -> tuple[list[Sample], list[list[Array]]]:
     """The samples and their results. If none are given, `count` are made up, less those that the model rejects."""
-    golden = Golden(graph, MOST_OPEN_TRIPS // (1 if given else count))  # made-up samples share the limit
-    kept, results, reason = [], [], None
+    golden, kept, results, reason = Golden(graph), [], [], None
     for index, sample in enumerate(given or made_up_samples(graph, count)):
         try:
             results.append(golden.run(*sample))
@@ -81,7 +80,7 @@ def golden_results(graph: Graph, given: Sequence[Sample], count: int) -> tuple[l
         except RunError as error:
             if given:
                 raise error.within(f"sample {index}") from None
-            reason = error
+            reason, golden.open_trips = reason or error, MOST_OPEN_TRIPS // 20  # a loop may be endless on all
     if not kept:
         raise UsageError(f"the model rejects made-up samples ({reason}); give real ones with --inputs")
     return kept, results

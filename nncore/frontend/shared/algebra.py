@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nncore.errors import ModelError
 from nncore.ir import Dim, Value, symbol
 from nncore.ir.dims import symbols
 from nncore.ir.types import as_shape, is_integer
@@ -29,6 +30,8 @@ def symbolically(b: Builder, *vectors: Value) -> list[list[Dim]]:
         elif sources := _exact_sources(value, algebra):
             pending += [each for each in sources if each not in seen]
             seen.update(sources)
+        elif value.type.size > _LONGEST_SHAPE:
+            raise ModelError(f"{value.type} is too long to give sizes or positions on axes")
         else:
             names = [symbol(f"{_UNKNOWN}{len(algebra.values)}.{place}") for place in range(int(value.type.size))]
             algebra.values[value] = np.array(names, object).reshape(value.type.fixed)

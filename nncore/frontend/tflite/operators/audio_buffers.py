@@ -10,6 +10,7 @@ from nncore.frontend.tflite.node import Node, Tensor, operator, require
 from nncore.ir import Value
 from nncore.ir.dims import ceil_div
 from nncore.ir.types import BOOL, I32
+from nncore.limits import check_nodes
 from nncore.ops import Builder, Scalar
 from nncore.ops.scalar import select
 
@@ -39,6 +40,7 @@ def frame(node: Node, x: Tensor) -> list[Value]:
     require(0 < step <= size and x.shape[-1] % step == 0, f"its input does not divide into steps of {step}")
     count, prefilled = int(x.shape[-1] // step), node.custom["prefill"]
     kept = int((size if prefilled else ceil_div(size, step) * step) - step)
+    check_nodes(count)
     joined = _after_history(node, x.value, kept)
     frames = b.stack([b.pick(joined, -1, place * step, size) for place in range(count)], -2)
     if prefilled:
