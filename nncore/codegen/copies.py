@@ -16,7 +16,7 @@ from nncore.ops.scalar import apply, argument
 from nncore.target import Code, Context, Declined, Kernel, Layer
 
 _SHORTEST_RUN = 16
-"""Bytes below which a call to memcpy costs more than a loop."""
+"""Bytes below which a call to memcpy costs more than a loop. Compilers inline one of 8."""
 
 
 def _copy(index: list[Index], source: str, read: Index, write: Index, itemsize: int) -> list[str]:
@@ -24,7 +24,7 @@ def _copy(index: list[Index], source: str, read: Index, write: Index, itemsize: 
     nest = Nest([each for part in index for each, _ in part.terms], [read, write])
     loops = list(nest.sizes)
     run = nest.sizes[loops[-1]] * itemsize if loops else 0
-    if run < _SHORTEST_RUN or step_of(read, loops[-1]) != 1 or step_of(write, loops[-1]) != 1:
+    if (run < _SHORTEST_RUN and run != 8) or step_of(read, loops[-1]) != 1 or step_of(write, loops[-1]) != 1:
         return nest.around(loops, [f"out[{nest.text(write)}] = {source}[{nest.text(read)}];"])
     del nest.names[loops.pop()]
     return nest.around(loops, [f"memcpy(&out[{nest.text(write)}], &{source}[{nest.text(read)}], {run});"])

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Iterator
-
 from nncore.errors import Unsupported
 from nncore.ir import Graph
+from nncore.ir.collector import collector_paused
 from nncore.ir.types import I8, U8
 from nncore.ops import Branch, Call, Repeat
 from nncore.passes.journal import Journal
@@ -17,6 +14,7 @@ from nncore.passes.rules.channels import channel_pruning
 from nncore.passes.rules.layout import layout_assignment
 from nncore.passes.rules.narrowing import type_narrowing
 from nncore.passes.rules.signatures import signature_fitting
+from nncore.passes.rules.signedness import make_unsigned, wants_unsigned
 from nncore.target import Context, Target
 from nncore.target.kernel import Goal
 
@@ -66,26 +64,14 @@ def optimize(graph: Graph, journal: Journal | None = None) -> Graph:
     """A simpler copy of `graph` with the same results, for any target. Its dimensions may be open."""
     if graph.interface.unresolved:  # it cannot run until it is imported again
         return graph.copy()
-    with _without_collection():
+    with collector_paused():
         return _optimized(graph, journal or Journal(), None)
 
 
 def prepare(graph: Graph, target: Target, goal: Goal = "speed", journal: Journal | None = None) -> Graph:
     """`optimize`, and on to what code generators expect: only the calls that they claim, in the types they list."""
-    with _without_collection():
+    with collector_paused():
         return _optimized(graph, journal or Journal(), Context(target, goal))
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """The garbage collector would walk all of a large graph again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _optimized(graph: Graph, journal: Journal, context: Context | None) -> Graph:
@@ -105,6 +91,8 @@ def _optimized(graph: Graph, journal: Journal, context: Context | None) -> Graph
     )
     if changes:
         rewriter.settle(FUSING)
+    if context is not None and wants_unsigned(context.target.isa):
+        rewriter.sweep(make_unsigned)
     rewriter.settle([tables.tabulate_bytes])
     if context is not None:
         _fit_target(rewriter, context.target)

@@ -68,6 +68,8 @@ class Isa:
     """The bytes of the two nearest data caches."""
     in_order: bool = False
     """A load takes the time of a product, rather than running beside it."""
+    prefetch: str = ""
+    """C that starts to bring the `uintptr_t` address `{0}`, which may be any, into the second cache."""
     narrower: Isa | None = None
     """The same instructions on fewer lanes, for layers that would leave many idle."""
 

@@ -84,12 +84,15 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     **{name: OPERATIONS[name].meaning for name in _AS_FOR_SCALARS.split()},
     "load": _same,  # (pointer), converting to the result's type
     "load_first": _same,  # (pointer, count): fewer elements than lanes; the other lanes get zeros
+    # (one pointer or more): lane i gets element i of each, and then of the first for the members that are left
+    "load_interleaved": lambda *rows: np.stack([*rows, *rows[:1] * (4 // rows[0].itemsize - len(rows))], 1),
     "broadcast": _same,  # (pointer): one lane's worth of elements, for every lane
     "splat": _same,  # (number)
     "store": lambda *vectors: np.concatenate(vectors),  # (pointer, one vector or more), saturating integers
     "store_first": _same,  # (pointer, vector, count)
     "transpose": np.transpose,  # (target, its row stride, source, its row stride): lanes x lanes elements
     "lookup": lambda table, index: table[index],  # (pointer, index)
+    "lookup_byte": lambda table, index: table[index],  # the same in 256 bytes, all of which it may read
     "dot": _dot,  # (total, x, w). With floats, the product may be rounded or not
     # (total, x, another x, w): half of the lanes of w, by the first x and then by the other
     "dot_low": partial(_matrix_dot, 0),

@@ -101,6 +101,8 @@ class _Probe:
         count = int(self.rng.integers(1, max(lanes, 2)))
         if name in ("load", "load_first", "broadcast"):
             self._observe(self._load(word, count))
+        elif name == "load_interleaved":
+            self._observe(self._apply(word, *(self._memory(Lane.of(kind).dtype, lanes) for kind in types)))
         elif name in ("store", "store_first"):
             vectors = [self._vector(kind) for kind in types[1:] if kind != "int"]
             self._store(word, vectors, count if name == "store_first" else None)
@@ -114,8 +116,9 @@ class _Probe:
             lane = Lane.of(word.result)
             number = self._numbers(lane.dtype, 1)
             self._observe(_Known(self.writer.splat(number[0], word.result), self._shaped(number, lane)))
-        elif name == "lookup":
-            self._observe(self._apply(word, self._memory(Lane.of(types[0]).dtype, 50), self._vector("i32", (0, 49))))
+        elif name.startswith("lookup"):
+            table = self._memory(Lane.of(types[0]).dtype, 256)
+            self._observe(self._apply(word, table, self._vector("i32", (0, 255))))
         else:
             self._observe(self._apply(word, *(self._operand(kind, slot) for slot, kind in enumerate(types))))
 

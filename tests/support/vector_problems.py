@@ -92,6 +92,13 @@ class Problems:
         windows, sizes = self.windows(self.pick(1, 2, 2, 2, 3))
         return self._conv(windows, sizes, self.pick(2, 8, 16, 19, 32, 44), 1, 1)
 
+    def byte_depthwise(self):
+        windows, sizes = self.windows(2)
+        rows = windows[0]._replace(size=self.pick(3, 3, 4, 5, 7))
+        sizes[0] += (rows.size - 1) * rows.dilation
+        types = self.pick((I8, I8), (U8, I8))
+        return self._conv([rows, windows[1]], sizes, self.pick(8, 11, 16, 27, 32, 80), 1, 1, types=types)
+
     def _conv(self, windows, sizes, groups, depth, columns, constant=True, types=None):
         w_shape = groups * columns, *(window.size for window in windows), depth
         x, w, arithmetic = self.factors((self.pick(1, 1, 2), *sizes, groups * depth), w_shape, constant, types)
@@ -216,9 +223,10 @@ class Problems:
         return self.b.transpose(x, self.pick([0, 3, 1, 2], [0, 2, 3, 1], [3, 2, 1, 0]))
 
 
-KINDS = (
-    "conv unit_stride_conv thin_conv pointwise depthwise matmul add map pool reduce argmax normalize transpose".split()  # noqa: SIM905
-)
+KINDS = [
+    *["conv", "unit_stride_conv", "thin_conv", "pointwise", "depthwise", "byte_depthwise", "matmul"],
+    *["add", "map", "pool", "reduce", "argmax", "normalize", "transpose"],
+]
 
 
 def random_program(target, kinds, seed, count, **options):

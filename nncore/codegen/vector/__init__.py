@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from nncore.codegen.vector import across, argmax, dense, maps, packed_pool, transpose, window, winograd
+from nncore.codegen.vector import across, argmax, dense, interleaved, maps, packed_pool, transpose, window, winograd
 from nncore.codegen.vector.writer import Unfit, Writer
 from nncore.ops import Conv, Map, MatMul, Op, Pool, Reduce, Sort, View
 from nncore.target import Code, Context, Declined, Kernel, Layer
@@ -38,6 +38,7 @@ def _leaves_idle(layer: Layer, lanes: int) -> bool:
 
 
 KERNELS = (
+    _kernel("interleaved depthwise", (Conv,), interleaved.generate),
     _kernel("depthwise", (Conv,), window.depthwise),
     _kernel("depthwise", (Conv,), window.depthwise, one_lane=True),
     _kernel("thin product", (Conv, MatMul), across.thin_product),

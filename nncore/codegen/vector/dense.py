@@ -20,8 +20,15 @@ from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, Product, products
 from nncore.codegen.vector.staging import Staging, convert
 from nncore.codegen.vector.sweep import Block, Sweep
-from nncore.codegen.vector.tile import add_products, choose_tile, exchange_halves, panel_loops, start_sums
-from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
+from nncore.codegen.vector.tile import (
+    add_products,
+    add_sliding_products,
+    choose_tile,
+    exchange_halves,
+    panel_loops,
+    start_sums,
+)
+from nncore.codegen.vector.writer import CACHE_LINE, Pointer, Unfit, Vector, Writer
 from nncore.ir import Array
 from nncore.ir.types import F32, I32, I64, limits
 from nncore.ops.scalar import argument
@@ -97,11 +104,11 @@ class _Dense:
         starts = bias + problem.zero_correction(zero)
         if within(span, INT32):
             scalable = problem.w.array is not None and product.w.dtype.itemsize > 1 and not product.w.subtracted
-            most_gain = problem.most_gain(limits(product.w.dtype)[1]) if scalable else 0
-            line = self.epilogue.fit(*problem.sum_bounds(bias), most_gain)
-            if line and scalable:
+            if not scalable:
+                starts = starts + self.epilogue.fit_or_plan(*problem.sum_bounds(bias))
+            elif line := self.epilogue.fit(*problem.sum_bounds(bias), problem.most_gain(limits(product.w.dtype)[1])):
                 self.gain, starts = line.gain, starts * line.gain + line.offset
-            elif not line:
+            else:
                 self.epilogue.plan(span)
         elif problem.accumulator == I32:
             self.epilogue.plan()
@@ -222,13 +229,42 @@ class _Dense:
         with self.sweep.tap_loops(block, pixel, len(sums)) as (number, rows), ExitStack() as chunks:
             first = chunks.enter_context(writer.loop("chunk", 0, self.run, self.chunk or self.run))
             last = smaller(first + (self.chunk or self.run), self.run)
-            with writer.loop("k", first, last, product.depth) as k:
+            taps = 1 if in_place else self._sliding_taps()
+            with writer.loop("k", first, last if taps == 1 else self.sweep.pixel_step, product.depth) as k:
                 step = [weights + (number * self.run + k) * stride + vector * apart for vector in range(vectors)]
-                xs = [row + k for row in rows]
-                add_products(writer, product, self.tile, sums, xs, step, count if in_place else None)
+                self._prefetch(weights, pixel - block.start, number * self.run + k, stride)
+                if taps == 1:
+                    xs = [row + k for row in rows]
+                    add_products(writer, product, self.tile, sums, xs, step, count if in_place else None)
+                else:
+                    xs = [rows[0] + k + n * self.sweep.pixel_step for n in range(len(sums) + taps - 1)]
+                    steps = [[w + tap * self.sweep.pixel_step * stride for w in step] for tap in range(taps)]
+                    add_sliding_products(writer, product, sums, xs, steps)
             if wide:
                 exchange_halves(writer, product, sums)
                 self._flush(sums, wide)
+
+    def _prefetch(self, panel: Pointer, row: Int, step: Int, stride: int) -> None:
+        """Large weights come from far away. Each tile of a block asks for its share of the next panel."""
+        writer, tiles = self.writer, ceil_div(min(self._block_size(), self.pixels), self.tile.rows)
+        if not writer.isa.prefetch or self.problem.w.array is None or self.weight_bytes < 2 * writer.isa.caches[0]:
+            return
+        size = stride * panel.dtype.itemsize
+        share = ceil_div(size, tiles)
+        at = self.depth * size + row // self.tile.rows * (self.depth * share) + step * share
+        for line in range(0, share * self.product.depth, CACHE_LINE) if tiles > 1 else ():
+            writer.line(writer.isa.prefetch.format(f"(uintptr_t){panel.text} + (uintptr_t)({at + line})") + ";")
+
+    def _sliding_taps(self) -> int:
+        """If above 1: a run is so many pixels, which a tile's rows share, and their weights fit in registers."""
+        sweep, tile, product, isa = self.sweep, self.tile, self.product, self.writer.isa
+        plain = not (self.chunk or product.pairs_rows or product.w.halves or self.frugal) and sweep.pixel_step > 0
+        if not plain or tile.rows < 2 or sweep.line % tile.rows or sweep.pixel_step % product.depth:
+            return 1
+        taps, rest = divmod(sweep.run, sweep.pixel_step)
+        total, left, right = (isa.spans.get(name, 1) for name in product.dot.operands)
+        needed = tile.vectors * (tile.rows * total + taps * right) + left + product.dot.temporaries
+        return taps if taps and not rest and needed <= isa.registers else 1
 
     def _start_wide_sums(self, channel: Int, count: int) -> Pointer:
         writer, width = self.writer, round_up(count, self.writer.lanes)

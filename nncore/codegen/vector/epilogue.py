@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from nncore.codegen.vector.lanes import INT32, Span, lane_type, rounds_in_one
 from nncore.codegen.vector.lowering import Lowering
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array, Value
-from nncore.ir.types import BOOL, F16, F32, I32, is_float, is_integer, limits
+from nncore.ir.types import BOOL, F16, F32, I32, U8, is_float, is_integer, limits
 from nncore.ops import Scalar, constant_of
 from nncore.ops.requantize import match_requantization
 from nncore.target import Context, Layer
+
+_Shared: TypeAlias = Sequence[Mapping[Scalar, Vector]]
 
 _LONGEST_TABLE = 16384
 _LEAST_FITTED = 1024
@@ -124,7 +127,8 @@ class Epilogue:
     def fit(self, low: Array, high: Array, most_gain: Array | int = 0, limit: int = 2**31) -> float_line.Line | None:
         """Looks for a cheaper requantisation of totals that lie within these bounds for each column.
 
-        With a `most_gain`, the kernel must then deliver `total * gain + offset`, which is below `limit` in size.
+        If it returns one, the kernel must deliver `total * gain + offset`, which is below `limit` in size.
+        Without a `most_gain`, each gain is 1.
         """
         assert self.total is not None
         isa, parts = self.writer.isa, self.expression.walk()
@@ -136,12 +140,22 @@ class Epilogue:
             part = readers[0]
             exact = match_requantization(part, self.total, constants, self.shape[-1]) if part.dtype == I32 else None
             if exact and exact.high - exact.low < 256 and not exact.bias.any():
-                line = float_line.fit(exact, low, high, most_gain if np.any(most_gain) else 128, limit)
-                self._line = (part, line, (exact.low, exact.high), bool(np.any(most_gain))) if line else None
+                line = float_line.fit(exact, low, high, most_gain, limit)
+                gained = bool(line or np.any(most_gain))  # otherwise the gain takes a multiplication here
+                line = line if gained else float_line.fit(exact, low, high, 128, limit)
+                self._line = (part, line, (exact.low, exact.high), gained) if line else None
                 break
         self.plan(as_float=limit < 2**31)
         self._line = self._line if self.lowered else None
-        return self._line and self._line[1]
+        return self._line[1] if self._line and self._line[3] else None
+
+    def fit_or_plan(self, low: Array, high: Array) -> Array | int:
+        """For a kernel whose weights stay as they are. Returns what it must add to each column's total."""
+        line = self.fit(low, high)
+        if not self._line:
+            span = math.floor(low.min()), math.ceil(high.max())
+            self.plan(span)
+        return line.offset if line else 0
 
     @property
     def _is_large(self) -> bool:
@@ -208,8 +222,9 @@ class Epilogue:
         unrolled = self.cost * len(totals) * len(totals[0]) <= _MOST_UNROLLED and rows == len(totals)
         if self.lowered is not None and (unrolled or len(totals) == 1):
             shared = self.shared(column, count) if len(totals[0]) <= 2 else ()
-            for index, vectors in enumerate(totals):
-                self.finish(vectors, row + index, column, count, shared)
+            together = self._rows_together(rows, count)
+            for index in range(0, len(totals), together):
+                self._finish_adjacent(totals[index : index + together], row + index, column, count, shared)
             return
         buffer = writer.array(F32 if totals[0][0].type == "f32" else I32, len(totals) * width)
         for index, vectors in enumerate(totals):
@@ -219,14 +234,21 @@ class Epilogue:
     def finish_rows(self, totals: Pointer, stride: int, row: Int, rows: Int, column: Int, count: int) -> None:
         """Likewise, for totals in memory."""
         writer, shared = self.writer, self.shared(column, count) if count <= 3 * self.writer.lanes else ()
-        with writer.loop("i", 0, rows) as index:
-            start = totals + index * stride
+        together, lane = self._rows_together(rows, count), "f32" if totals.dtype == F32 else "i32"
+        with writer.loop("i", 0, rows, together) as index:
             if self.lowered is None:
-                self._finish_elements(start, row + index, column, count)
+                self._finish_elements(totals + index * stride, row + index, column, count)
             else:
-                lane = "f32" if totals.dtype == F32 else "i32"
-                vectors = [writer.load(start + at, lane) for at in range(0, count, writer.lanes)]
-                self.finish(vectors, row + index, column, count, shared)
+                starts = [totals + (index + n) * stride for n in range(together)]
+                loaded = [[writer.load(start + at, lane) for at in range(0, count, writer.lanes)] for start in starts]
+                self._finish_adjacent(loaded, row + index, column, count, shared)
+
+    def _rows_together(self, rows: Int, count: int) -> int:
+        """Whole rows lie end to end, and narrow elements are cheapest to store from several vectors at once."""
+        lanes = self.writer.lanes
+        if self.lowered is None or count != self.shape[-1] or count % lanes or not isinstance(rows, int):
+            return 1
+        return math.gcd(rows, max(4 // self.out.dtype.itemsize * lanes // count, 1))
 
     def shared(self, column: Int, count: int) -> list[dict[Scalar, Vector]]:
         """Loads, for each vector of a row, the constants that all rows share."""
@@ -237,26 +259,24 @@ class Epilogue:
             for at in range(0, count, self.writer.lanes)
         ]
 
-    def finish(
-        self,
-        totals: Sequence[Vector],
-        row: Int,
-        column: Int,
-        count: int,
-        shared: Sequence[Mapping[Scalar, Vector]] = (),
-    ) -> None:
+    def finish(self, totals: Sequence[Vector], row: Int, column: Int, count: int, shared: _Shared = ()) -> None:
         """For `count` columns of one row."""
-        writer = self.writer
-        if self.lowered is None:
-            buffer = writer.array(F32 if totals[0].type == "f32" else I32, len(totals) * writer.lanes)
-            writer.store(buffer, totals)
-            self._finish_elements(buffer, row, column, count)
+        if self.lowered is not None:
+            self._finish_adjacent([totals], row, column, count, shared)
             return
-        results, row = [], writer.integer("row", row)
-        for index, known in enumerate(shared or self.shared(column, count)):
-            at = index * writer.lanes
-            results.append(self.compute(totals[index : index + 1], row, column + at, count - at, known))
-        writer.store(self.target(row, column), results, count)
+        buffer = self.writer.array(F32 if totals[0].type == "f32" else I32, len(totals) * self.writer.lanes)
+        self.writer.store(buffer, totals)
+        self._finish_elements(buffer, row, column, count)
+
+    def _finish_adjacent(
+        self, totals: Sequence[Sequence[Vector]], first: Int, column: Int, count: int, shared: _Shared
+    ) -> None:
+        writer, results, first = self.writer, [], self.writer.integer("row", first)
+        for row, vectors in enumerate(totals):
+            for index, known in enumerate(shared or self.shared(column, count)):
+                at = index * writer.lanes
+                results.append(self.compute(vectors[index : index + 1], first + row, column + at, count - at, known))
+        writer.store(self.target(first, column), results, count * len(totals))
 
     def compute(
         self, total: Sequence[Vector], row: Int, column: Int, count: int, known: Mapping[Scalar, Vector]
@@ -274,8 +294,9 @@ class Epilogue:
                 values[part] = self._load(operand, self._place(operand, row, column), lane_type(part), count)
             else:
                 operands: list[Vector | Pointer] = [values[operand] for operand in part.operands]
-                if part.name == "lookup":
-                    operands.insert(0, writer.table("lookup", part.table))
+                if part.name.startswith("lookup"):
+                    entries = np.frombuffer(part.detail, U8 if part.name == "lookup_byte" else part.dtype)
+                    operands.insert(0, writer.table("lookup", entries))
                 elif part.detail is not None:
                     operands.append(count_of(part.detail))
                 values[part] = writer.word(part.name, *operands, result=lane_type(part))

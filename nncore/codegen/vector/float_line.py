@@ -5,6 +5,7 @@ It has the steps of the exact one's `Staircase`, and is `truncate(fma(float(tota
 - Its results lie between 256 and 512, where floats are evenly spaced, so that rounding moves every step alike.
 - A float's 24 bits are too few for the slope, so whole gains are tried until `slope / gain` is near enough to a float.
   A kernel can put the gain into its weights, and the offset into its bias.
+- Where the weights have no room for a gain, a second multiply-add puts the rest of the slope into the intercept.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ class Line:
     gain: Array
     offset: Array
     slope: Array
+    slope_rest: Array
     intercept: Array
     intercept_below: Array
 
@@ -69,7 +71,10 @@ class _Side(NamedTuple):
 
 
 def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, limit: int) -> Line | None:
-    """For totals from `low` to `high`. `total * gain + offset` stays below `limit` in size."""
+    """For totals from `low` to `high`. `total * gain + offset` stays below `limit` in size.
+
+    If `most_gain` is 0, each gain is 1, and the slope has a rest.
+    """
     if exact.scale is not None or factors(exact).min() < 0:  # a float scale is cheap already
         return None
     low, high = low.astype(I64), high.astype(I64)
@@ -77,7 +82,9 @@ def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, 
     if (stairs.factor * np.maximum(-low, high)).max() >= 2**29:
         return None
     level = (stairs.levels(low[:, None], np.arange(len(low)))[:, 0] - exact.low + BASE + 0.5).astype(F32)
-    line = Line(np.zeros_like(low), np.zeros_like(low), np.zeros(len(low), F32), level, level.copy())
+    split = not np.any(most_gain)
+    slopes = np.zeros((2, len(low)), F32)
+    line = Line(np.full_like(low, split), np.zeros_like(low), slopes[0], slopes[1], level, level.copy())
     pending = np.flatnonzero(stairs.factor)  # the other channels are constant
     steps, low, high, slope = stairs.steps[pending], low[pending], high[pending], stairs.factor[pending]
     edges = BASE + 1 + np.arange(steps.shape[1]) - _ROUNDS_UP
@@ -89,7 +96,7 @@ def fit(exact: Requantization, low: Array, high: Array, most_gain: Array | int, 
     for attempt in range(_MOST_TRIES):
         if not len(pending):
             break
-        found, good = _try(slope, ranked[:, attempt], sides, attempt)
+        found, good = _try(slope, ranked[:, attempt], sides, attempt, split)
         good &= np.maximum(*(np.abs(end * found.gain + found.offset) for end in (low, high))) < limit
         for name, values in vars(found).items():
             getattr(line, name)[pending[good]] = values[good]
@@ -106,23 +113,29 @@ def _ranked_gains(slope: Array, most: Array) -> Array:
     return _GAINS[np.take_along_axis(order, np.arange(_MOST_TRIES) % useful.sum(1, keepdims=True), axis=1)]
 
 
-def _try(ideal: Array, gain: Array, sides: Sequence[_Side], attempt: int) -> tuple[Line, Array]:
+def _try(ideal: Array, gain: Array, sides: Sequence[_Side], attempt: int, split: bool) -> tuple[Line, Array]:
     """The line with these gains, and the channels for which it is right."""
     slope = (ideal / gain).astype(F32)
     if attempt >= _MOST_TRIES // 2:
         slope = np.nextafter(slope, np.where(slope * gain.astype(F64) < ideal, np.inf, -np.inf).astype(F32))
-    rise = slope.astype(F64) * gain
+    near_zero = 2 * BASE / slope < 2**24
+    rest = np.where(near_zero & split, ideal - slope, 0).astype(F32)
+    whole = slope.astype(F64) + rest
+    rise = whole * gain
     ranges = [side.intercepts(rise) for side in sides]
     # A side that asks little takes an intercept near the other's.
     usual = np.max([least for least, _ in ranges], axis=0)
     middles = [(np.clip(usual - 0.1, *ends) + np.clip(usual + 0.1, *ends)) / 2 for ends in ranges]
     # An intercept near 0 is finely adjustable. One near the middle step keeps the totals small enough for a float.
     first, last = sides[-1].steps[:, 0] - 1, sides[0].steps[:, -1]
-    anchor = np.where(2 * BASE / slope < 2**24, 0, np.rint(usual + (first + last) / 2 * rise))
-    offset = np.rint((middles[0] - anchor) / slope) + attempt * (anchor != 0) * (slope > 2.0**-20)
-    moved = offset * slope
+    anchor = np.where(near_zero, 0, np.rint(usual + (first + last) / 2 * rise))
+    offset = np.rint((middles[0] - anchor) / whole) + attempt * (anchor != 0) * (slope > 2.0**-20)
+    moved = offset * whole
     intercepts = [(middle - moved).astype(F32) for middle in middles]
-    good = np.maximum(np.abs(first * gain + offset), np.abs(last * gain + offset)) <= 2**24
+    reach = np.maximum(np.abs(first * gain + offset), np.abs(last * gain + offset))
+    good = reach <= 2**24
     for intercept, (least, most) in zip(intercepts, ranges, strict=True):
-        good &= (intercept + moved > least + _MARGIN) & (intercept + moved < most - _MARGIN)
-    return Line(gain, np.where(good, offset, 0).astype(I64), slope, intercepts[0], intercepts[-1]), good
+        last_place = np.spacing((np.abs(rest) * reach + np.abs(intercept)).astype(F32))
+        margin = _MARGIN + (rest != 0) * last_place.astype(F64) / 2  # the second multiply-add rounds too
+        good &= (intercept + moved > least + margin) & (intercept + moved < most - margin)
+    return Line(gain, np.where(good, offset, 0).astype(I64), slope, rest, intercepts[0], intercepts[-1]), good

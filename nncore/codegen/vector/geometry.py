@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import overload
@@ -52,6 +53,12 @@ class Axis:
     def element(self, position: Int, tap: Int) -> Int: ...
     def element(self, position: Int, tap: Int) -> Int:
         return position * self.stride + tap * self.dilation - self.before
+
+    def readers(self, first: int, count: int) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+        """Each element under `count` windows from `first` on, with the (window among those, tap) that read it."""
+        uses = sorted((self.element(first + i, tap), i, tap) for i in range(count) for tap in range(self.size))
+        for element, group in itertools.groupby(uses, key=operator.itemgetter(0)):
+            yield element, [(i, tap) for _, i, tap in group]
 
 
 @dataclass(frozen=True)

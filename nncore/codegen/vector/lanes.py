@@ -26,8 +26,8 @@ def lane_type(part: Scalar) -> str:
 def word_types(part: Scalar) -> list[str]:
     """The operand types of the word for a lowered operation. Its `detail` is a count, or a table."""
     operands = [lane_type(operand) for operand in part.operands]
-    if part.name == "lookup":
-        return [lane_type(part) + "*", *operands]
+    if part.name.startswith("lookup"):
+        return ["u8*" if part.name == "lookup_byte" else lane_type(part) + "*", *operands]
     return operands + ["int"] * (part.detail is not None)
 
 
@@ -113,7 +113,12 @@ class Lanes:
         return self.bounded(self.word(name, a, b) if merged is None else merged, span)
 
     def _add_constant(self, x: Scalar, addend: Array) -> Scalar | None:
-        """Joins the addend to one that `x` already has, even through a shift to the right."""
+        """Joins the addend to one that `x` already has, even through a clamp or a shift to the right."""
+        if x.name in ("min", "max") and addend.size == 1 and x.operands[1].name == "literal":
+            term = self.constant(addend)
+            if all(within(self.exact_span("add", operand, term), INT32) for operand in x.operands):
+                limit = self.constant(x.operands[1].table.astype(I64) + addend)
+                return self.word(x.name, self.arithmetic("add", x.operands[0], term), limit)
         if x.name == "add" and (earlier := self.values(x.operands[1])) is not None:
             return self.word("add", x.operands[0], self.constant(earlier + addend))
         if x.name == "shr" and (count := x.detail if x.detail is not None else self.values(x.operands[1])) is not None:

@@ -15,7 +15,7 @@ from nncore.codegen.vector import affine, float_line
 from nncore.codegen.vector.lanes import INT32, Lanes, Span, within
 from nncore.codegen.vector.writer import Unfit
 from nncore.ir import Array, DType
-from nncore.ir.types import BOOL, F16, F32, I32, I64, U32, arithmetic_type, is_float, limits
+from nncore.ir.types import BOOL, F16, F32, I32, I64, U8, U32, arithmetic_type, is_float, limits
 from nncore.ops import Scalar
 from nncore.ops.scalar import argument
 from nncore.target.isa import Isa
@@ -45,7 +45,10 @@ class Lowering(Lanes):
         if (line.intercept != line.intercept_below).any():
             negative = self.compare("lt", x, self.constant(line.offset, x.dtype))
             intercept = self.select(negative, self.constant(line.intercept_below, F32), intercept)
-        height = self.word("fma", x if held else self.to_float(x), self.constant(line.slope, F32), intercept)
+        x = x if held else self.to_float(x)
+        if line.slope_rest.any():
+            intercept = self.word("fma", x, self.constant(line.slope_rest, F32), intercept)
+        height = self.word("fma", x, self.constant(line.slope, F32), intercept)
         whole = self.to_integer(self.bounded(height, (-(2**30), 2**30)), "truncate")
         self._lowered[top] = self.clamp(self.arithmetic("add", whole, self.constant(ends[0] - float_line.BASE)), *ends)
 
@@ -248,6 +251,10 @@ class Lowering(Lanes):
             raise Unfit(f"there is no vector form of this table of {part.dtype}")
         entries = table if part.dtype == F32 else table.astype(I32)
         index = self.clamp(index, 0, len(table) - 1)
+        if part.dtype.itemsize == 1 and len(table) <= 256 and self.has("lookup_byte", "u8*", "i32"):
+            least, most = int(entries.min()), int(entries.max())
+            found = self.word("lookup_byte", index, detail=np.resize(entries - least, 256).astype(U8).tobytes())
+            return self.arithmetic("add", self.bounded(found, (0, most - least)), self.constant(least))
         found = self.word("lookup", index, dtype=entries.dtype, detail=entries.tobytes())
         return found if part.dtype == F32 else self.bounded(found, (int(entries.min()), int(entries.max())))
 

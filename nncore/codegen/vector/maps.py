@@ -29,7 +29,7 @@ def generate(writer: Writer, layer: Layer, context: Context) -> Code:
     epilogue.plan()
     if epilogue.lowered is None or shape[-1] * 4 < writer.lanes:
         raise Unfit(epilogue.obstacle or "the rows are too short")
-    if _is_one_table(expression):
+    if _is_one_table(expression) and not any(part.name == "lookup_byte" for part in epilogue.lowered.walk()):
         raise Unfit("a table is as fast one element at a time")
     rows, columns = math.prod(shape[:-1]), shape[-1]
     step = writer.lanes * (4 if epilogue.cost <= 16 else 2 if epilogue.cost <= 48 else 1)

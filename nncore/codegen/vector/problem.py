@@ -13,7 +13,7 @@ from nncore.codegen.vector.geometry import Axis, Geometry
 from nncore.codegen.vector.index import dense_strides
 from nncore.codegen.vector.lanes import Span
 from nncore.codegen.vector.product import Factor, Form
-from nncore.codegen.vector.writer import shares
+from nncore.codegen.vector.writer import Unfit, shares
 from nncore.ir import Array, DType
 from nncore.ir.types import F64, is_float
 from nncore.ops import Conv, constant_of
@@ -61,6 +61,13 @@ class Problem:
         batch = sizes, tuple(dense_strides(x_shape)[:-2]), tuple(dense_strides(w_shape)[:-2])
         varying = Factor(w.dtype, op.w_zero, w_span)
         return Problem(geometry, 1, w_shape[-1], factors[0], varying, op.accumulator, *batch, 1, w_shape[-1])
+
+    @staticmethod
+    def of_depthwise(layer: Layer, context: Context) -> Problem:
+        groups, w = layer.op.groups, layer.inputs[1]
+        if groups == 1 or w.shape[0] != groups or w.shape[-1] != 1 or constant_of(w) is None:
+            raise Unfit("it is not depthwise, with constant weights")
+        return Problem.of(layer, context)
 
     @property
     def channels(self) -> int:

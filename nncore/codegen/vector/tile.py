@@ -84,6 +84,23 @@ def exchange_halves(writer: Writer, product: Product, sums: Sequence[Sequence[Ve
             writer.line(f"{a.text} = {low.text}, {b.text} = {high.text};")
 
 
+def add_sliding_products(
+    writer: Writer,
+    product: Product,
+    sums: Sequence[Sequence[Vector]],
+    pixels: Sequence[Pointer],
+    taps: Sequence[Sequence[Pointer]],
+) -> None:
+    """A step for each of some taps, where row i reads pixel i + tap. Each pixel is then loaded once for them all."""
+    held = [[product.w.load(writer, pointer) for pointer in tap] for tap in taps]
+    for number, pixel in enumerate(pixels):
+        x = product.x.load(writer, pixel, "broadcast")
+        for tap, weights in enumerate(held):
+            if 0 <= number - tap < len(sums):
+                for total, w in zip(sums[number - tap], weights, strict=True):
+                    writer.update(total, "dot", x, w)
+
+
 def add_products(
     writer: Writer,
     product: Product,

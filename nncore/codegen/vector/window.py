@@ -6,7 +6,6 @@ Tiles at the ends of a line are written out apart, and need no tests.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -37,7 +36,7 @@ _MOST_KINDS = 4
 
 
 @dataclass(frozen=True)
-class _Sums:
+class Sums:
     """What is combined over the windows, and how."""
 
     how: str
@@ -52,11 +51,9 @@ class _Sums:
 
 def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
     op: Conv = layer.op
-    if op.groups == 1 or layer.inputs[1].shape[0] != op.groups or layer.inputs[1].shape[-1] != 1:
-        raise Unfit("it is not depthwise")
-    problem = Problem.of(layer, context)
-    if problem.w.array is None or op.accumulator not in (F32, I32, I64):
-        raise Unfit("the weights are not constant, or the sums are not of 32 bits")
+    problem = Problem.of_depthwise(layer, context)
+    if op.accumulator not in (F32, I32, I64):
+        raise Unfit("the sums are not of 32 bits")
     epilogue = Epilogue.of(writer, layer, context, problem.outputs)
     starts, x, gain = epilogue.take_bias(), problem.x, None
     small = context.target.frugal or context.goal == "flash"
@@ -73,10 +70,10 @@ def depthwise(writer: Writer, layer: Layer, context: Context) -> Code:
     w = weight_form(writer, lane, problem.w, small)
     if w is None or not writer.can_load(x.dtype, lane):
         raise Unfit(f"{writer.isa.name} cannot load {x.dtype} and {problem.w.dtype}")
-    sums = _Sums(
+    sums = Sums(
         "dot", Form(lane, x.dtype, subtracted=x.zero - kept_zero), starts, problem.stored(w, gain), w, kept_zero
     )
-    return _Slider(writer, layer, context, problem.geometry, sums, epilogue).write()
+    return Slider(writer, layer, context, problem.geometry, sums, epilogue).write()
 
 
 def _plan_integers(
@@ -121,8 +118,8 @@ def pool(writer: Writer, layer: Layer, context: Context) -> Code:
     lane, span = combining_lane(writer, op.how, x.dtype, op.dtype, span, geometry.taps)
     epilogue = Epilogue.of(writer, layer, context, geometry.channels)
     epilogue.plan(span)
-    sums = _Sums(op.how, Form(lane, x.dtype), np.array([neutral(op.how, x.dtype)]))
-    return _Slider(writer, layer, context, geometry, sums, epilogue).write()
+    sums = Sums(op.how, Form(lane, x.dtype), np.array([neutral(op.how, x.dtype)]))
+    return Slider(writer, layer, context, geometry, sums, epilogue).write()
 
 
 def combining_lane(
@@ -143,14 +140,19 @@ def combining_lane(
     raise Unfit(f"a lane cannot combine {source} into {result}")
 
 
-class _Slider:
+class Slider:
+    spare_registers = 0
+    """What loading an input takes."""
+
     def __init__(
-        self, writer: Writer, layer: Layer, context: Context, geometry: Geometry, sums: _Sums, epilogue: Epilogue
+        self, writer: Writer, layer: Layer, context: Context, geometry: Geometry, sums: Sums, epilogue: Epilogue
     ) -> None:
-        if geometry.channels < writer.lanes:
+        self.few = geometry.channels if geometry.channels < writer.lanes else None
+        """The channels, if they do not fill a vector."""
+        if self.few == 1 or (self.few and not writer.can_load(sums.x.dtype, sums.x.lane, "load_first")):
             raise Unfit("there are fewer channels than lanes")
         self.writer, self.layer, self.context, self.sums, self.epilogue = writer, layer, context, sums, epilogue
-        self.geometry = geometry
+        self.geometry, self.channels = geometry, geometry.channels
         self.pixels, self.vectors = self._choose_tile()
         if not self.pixels:  # every tap is a loop
             self.geometry = Geometry(geometry.images, (*geometry.axes, Axis.of(1)), geometry.channels)
@@ -161,10 +163,10 @@ class _Slider:
 
     def _choose_tile(self) -> tuple[int, int]:
         isa, along = self.writer.isa, self.geometry.axes[-1]
-        available = self.geometry.channels // isa.lanes
+        available = max(self.geometry.channels // isa.lanes, 1)
         size = isa.spans.get(self.sums.x.lane, 1) * (self.sums.weights is not None)
         room = max(  # a weight is held from the first pixel that needs it to the last
-            n * (n + 1 + size * min(along.size, (n - 1) * along.stride + 1) <= isa.registers)
+            n * (n + 1 + size * min(along.size, (n - 1) * along.stride + 1) <= isa.registers - self.spare_registers)
             for n in range(1, isa.registers)
         )
         if room >= 2 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
@@ -185,6 +187,7 @@ class _Slider:
         split = shares(self.context, 3 * work) and math.prod(sizes) > 1
         blocks = ceil_div(geometry.channels, self.width)
         weights = self._packed_weights(blocks)
+        table = None if weights is None else writer.constant("weights", weights.ravel())
         with writer.loop("line", *writer.share(math.prod(sizes), split)) as line:
             image, *place = (writer.integer("at", at) for at in coordinates(line, sizes))
             x = Pointer("in0", self.sums.x.dtype) + (image * geometry.image_size if geometry.images > 1 else 0)
@@ -195,13 +198,12 @@ class _Slider:
                     writer.loop("b", 0, blocks) as block,
                 ):
                     channel = block * self.width
-                    if geometry.channels % self.width:  # the last block overlaps the one before
+                    if geometry.channels % self.width and not self.few:  # the last block overlaps the one before
                         channel = writer.integer("channel", smaller(channel, geometry.channels - self.width))
-                    own = weights and weights + block * (
-                        self.width * self.row_weights * geometry.taps // self.along.size
-                    )
-                    totals = self._write_tile(x + channel, own, place, (start, pixel, pixels), channel)
-                    self.epilogue.finish_tile(totals, line * self.along.positions + pixel, pixels, channel, self.width)
+                    own = None if table is None or weights is None else table + block * weights[0].size
+                    totals = self.write_tile(x + channel, own, place, (start, pixel, pixels), channel)
+                    row = line * self.along.positions + pixel
+                    self.epilogue.finish_tile(totals, row, pixels, channel, self.few or self.width)
         slots = range(len(layer.node.inputs), len(layer.inputs))
         leads = in_place_leads(layer, slots, self.pixels * geometry.channels)
         if self.context.target.frugal and not split:
@@ -210,29 +212,33 @@ class _Slider:
         variant = f"{self.pixels}x{self.vectors}, {self.sums.x.lane}{self.epilogue.note}"
         return writer.code(lead=leads, splits=split, variant=variant)
 
-    def _packed_weights(self, blocks: int) -> Pointer | None:
-        """`[block, row of taps, tap, channel]`. If padding counts, what a whole row of it adds follows each row."""
-        sums, channels = self.sums, self.geometry.channels
-        if sums.weights is None:
+    def _packed_weights(self, blocks: int) -> Array | None:
+        """`[block, row of taps, tap, channel]`, and any further axes of `arranged`."""
+        if self.sums.weights is None:
             return None
-        rows = sums.weights.reshape(channels, -1, self.along.size)
-        if sums.padding:
-            rows = np.concatenate([rows, (rows.sum(2, keepdims=True) * sums.padding).astype(rows.dtype)], axis=2)
-        chosen = np.minimum(np.arange(blocks) * self.width, channels - self.width)[:, None] + np.arange(self.width)
-        return self.writer.constant("weights", rows[chosen].transpose(0, 2, 3, 1).ravel())
+        firsts = np.minimum(np.arange(blocks) * self.width, max(self.channels - self.width, 0))
+        chosen = (firsts[:, None] + np.arange(self.width)) % self.channels
+        return np.moveaxis(self.arranged(self.sums.weights)[chosen], 1, 3)
 
-    def _starts(self, channel: Int) -> list[Vector]:
+    def arranged(self, weights: Array) -> Array:
+        """`[channel, row of taps, tap]`. If padding counts, what a whole row of it adds follows each row."""
+        rows, padding = weights.reshape(self.channels, -1, self.along.size), self.sums.padding
+        addends = (rows.sum(2, keepdims=True) * padding).astype(rows.dtype)
+        return np.concatenate([rows, addends], axis=2) if padding else rows
+
+    def starts(self, channel: Int) -> list[Vector]:
         writer, starts, lane = self.writer, self.sums.starts, "f32" if self.sums.x.lane == "f32" else "i32"
         if (starts == starts[0]).all():
             return [writer.splat(starts.astype(F32 if lane == "f32" else I32)[0], lane)] * self.vectors
-        table = writer.constant("bias", starts.astype(F32 if lane == "f32" else I32)) + channel
+        filled = np.resize(starts, max(len(starts), writer.lanes))
+        table = writer.constant("bias", filled.astype(F32 if lane == "f32" else I32)) + channel
         return [writer.load(table + at, lane) for at in range(0, self.width, writer.lanes)]
 
-    def _write_tile(
+    def write_tile(
         self, x: Pointer, weights: Pointer | None, place: Sequence[Int], tile: tuple[int, Int, int], channel: Int
     ) -> list[list[Vector]]:
         writer, geometry, (model, pixel, pixels) = self.writer, self.geometry, tile
-        totals = start_sums(writer, self._starts(channel), pixels)
+        totals = start_sums(writer, self.starts(channel), pixels)
         with ExitStack() as loops:
             number: Int = 0
             tests = []
@@ -244,7 +250,7 @@ class _Slider:
             if tests:
                 loops.enter_context(row := ExitStack())
                 row.enter_context(writer.block(f"if ({' && '.join(tests)})"))
-            first = min(max(self.along.element(model, 0), 0), self.along.length - 1)
+            first = self.first_element(model)
             x = writer.pointer("x", x + ((pixel - model) * self.along.stride + first) * geometry.channels)
             splits_pairs = self.sums.x.lane == "i16" and writer.isa.find("first_half", "i16x2")
             together = 2 if splits_pairs and self.vectors % 2 == 0 else 1
@@ -257,6 +263,10 @@ class _Slider:
                     self._add_padding(weights + self.along.size * self.width, totals)
         return totals
 
+    def first_element(self, pixel: int) -> int:
+        """Of the line, under that pixel's window or nearest to it. Pointers start there, so that they stay inside."""
+        return min(max(self.along.element(pixel, 0), 0), self.along.length - 1)
+
     def _write_row(self, x: Pointer, weights: Pointer | None, first: int, totals: Sequence[Sequence[Vector]]) -> None:
         """One row of taps, for one or two vectors of the pixels from `first` on."""
         writer, sums, along, count = self.writer, self.sums, self.along, len(totals[0])
@@ -265,15 +275,19 @@ class _Slider:
         def tap_weights(tap: int) -> list[list[Vector]]:
             return [sums.w.load_several(writer, weights + tap * self.width, count)] if weights and sums.w else []
 
-        uses = sorted((along.element(first + i, tap), i, tap) for i in range(len(totals)) for tap in range(along.size))
-        for element, group in itertools.groupby(uses, key=lambda use: use[0]):
+        for element, uses in along.readers(first, len(totals)):
             if 0 <= element < along.length:
-                values = sums.x.load_several(writer, x + element * self.geometry.channels, count)
+                source = x + element * self.geometry.channels
+                values = (
+                    [sums.x.load(writer, source, count=self.few)]
+                    if self.few
+                    else sums.x.load_several(writer, source, count)
+                )
             elif sums.padding:
                 values = [writer.splat(sums.padding, sums.x.lane)] * count
             else:
                 continue
-            for _, pixel, tap in group:
+            for pixel, tap in uses:
                 for total, *factors in zip(totals[pixel], values, *tap_weights(tap), strict=True):
                     writer.update(total, sums.how, *factors)
 

@@ -25,7 +25,7 @@ from nncore.codegen.vector.product import Factor, Product, products
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.sweep import Block, Sweep
 from nncore.codegen.vector.tile import add_products, choose_tile, panel_loops, start_sums
-from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
+from nncore.codegen.vector.writer import CACHE_LINE, Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array
 from nncore.ir.types import F32, F64, I16, I32, bits, limits
 from nncore.target import Code, Context, Layer
@@ -38,7 +38,6 @@ _WORTH = 0.9
 """Of the direct form's cost, at most."""
 _MOST_ENTRIES = 36
 """Larger patches lose too much precision."""
-_CACHE_LINE = 64
 
 
 def generate(writer: Writer, layer: Layer, context: Context) -> Code:
@@ -104,7 +103,7 @@ class _Winograd:
         self.depth = round_up(problem.channels, self.product.depth)
         self.step = writer.lanes * Lane.of(self.carrier).members
         self.entry_size = round_up(problem.channels, self.step)
-        self.patch_size = self.entries * self.entry_size + _CACHE_LINE // self.product.x.dtype.itemsize
+        self.patch_size = self.entries * self.entry_size + CACHE_LINE // self.product.x.dtype.itemsize
         count = self.patches.pixels
         self.tile = choose_tile(writer.isa, self.product, count, 0, problem.columns, self.depth)
         self.width = self.tile.vectors * writer.lanes
@@ -149,15 +148,13 @@ class _Winograd:
         span, room = self.problem.sum_span(self.starts), 2**31 // (self.scale & -self.scale)
         if not within(self.problem.sum_span(0 * self.starts), (-room, room - 1)) or not within(span, INT32):
             raise Unfit("a multiple of the totals may not fit 32 bits")
-        if not self.epilogue.fit(*self.problem.sum_bounds(self.starts)):
-            self.epilogue.plan(span)
-        self.starts = self.starts.astype(I32)
+        self.starts = (self.starts + self.epilogue.fit_or_plan(*self.problem.sum_bounds(self.starts))).astype(I32)
 
     def write(self) -> Code:
         writer, problem, rows, sweep = self.writer, self.problem, self.tile.rows, self.sweep
         shared = sweep.shared_loop(rows) if problem.splits(self.context) else ""
         inputs = writer.scratch("inputs", self.product.x.dtype, self.batch * self.patch_size)
-        self.sum_size = self.entries * self.width + _CACHE_LINE // 4
+        self.sum_size = self.entries * self.width + CACHE_LINE // 4
         sums = writer.scratch("sums", F32 if self.floats else I32, self.batch * self.sum_size)
         size = sweep.block_size(self.batch, writer.isa.caches[1] // 8)
         with (

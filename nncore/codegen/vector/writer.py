@@ -20,6 +20,7 @@ from nncore.target import Code, Context, Helper
 from nncore.target.isa import Isa
 from nncore.target.words import Lane, type_name
 
+CACHE_LINE = 64
 _SCRATCH_ALIGNMENT = 8
 _LEAST_SHARED_WORK = 300_000
 
@@ -227,7 +228,7 @@ class Writer:
         return self.isa.find("splat", "float" if result == "f32" else "int", result=result) is not None
 
     def can_load(self, dtype: DType, result: str, how: str = "load") -> bool:
-        if self.isa.find(how, pointer_type(dtype), result=result):
+        if self.isa.find(how, pointer_type(dtype), *["int"] * (how == "load_first"), result=result):
             return True
         if self.lanes == 1:
             return result in ("i32", "f32")

@@ -13,8 +13,9 @@ _PREAMBLE = """\
 #pragma GCC optimize("no-predictive-commoning")
 #endif
 #include <immintrin.h>
-/* GCC keeps sums of this type in registers, but spills those of the intrinsics' own type. */
-typedef uint32_t nn_integers __attribute__((vector_size({size})));
+/* GCC keeps sums of these types in registers, but spills those of the intrinsics' own. */
+typedef uint32_t nn_i256 __attribute__((vector_size(32)));
+typedef uint32_t nn_i512 __attribute__((vector_size(64)));
 """
 
 
@@ -27,7 +28,7 @@ def _target(name: str, description: str, isa: api.Isa, features: dict[str, str],
         description,
         isa=isa,
         toolchain=api.Toolchain(flags=flags, machines=("x86_64",), features=tuple(features.values()), rank=rank),
-        preamble=_PREAMBLE.format(test=test, flags=" ".join(flags), size=4 * isa.lanes),
+        preamble=_PREAMBLE.format(test=test, flags=" ".join(flags)),
         alignment=64,
         frugal=False,
     )

@@ -9,6 +9,7 @@ from typing import Any
 from nncore import api
 
 INTEGER_TYPES = ("i32", "i16x2", "u8x4", "i8x4")
+PREFETCH = "_mm_prefetch((const char *)({0}), _MM_HINT_T1)"
 _ROUNDINGS = {"round_even": 8, "floor": 9, "ceil": 10, "trunc": 11}
 
 
@@ -19,8 +20,8 @@ class Speller:
     """
 
     def __init__(self, bits: int, mask: str) -> None:
-        self.bits = bits
-        self.types = {"f32": f"__m{bits}", "mask": mask, **dict.fromkeys(INTEGER_TYPES, "nn_integers")}
+        self.bits, self.integers = bits, f"nn_i{bits}"
+        self.types = {"f32": f"__m{bits}", "mask": mask, **dict.fromkeys(INTEGER_TYPES, self.integers)}
 
     def text(self, c: str) -> str:
         return c.replace("@", "_mm#_").replace("#", str(self.bits))
@@ -28,7 +29,7 @@ class Speller:
     def __call__(self, name: str, operands: str, c: str, result: str = "", **details: Any) -> api.Instruction:
         types = tuple(operands.split())
         c = re.sub(r"\{(\d)\}", lambda found: "(__m#i)" * (types[int(found[1])] in INTEGER_TYPES) + found[0], c)
-        cast = "(nn_integers)" * (api.Instruction(name, types, c, result).result in INTEGER_TYPES)
+        cast = f"({self.integers})" * (api.Instruction(name, types, c, result).result in INTEGER_TYPES)
         return api.Instruction(name, types, self.text(cast + c), result, **details)
 
 
@@ -100,12 +101,12 @@ def high_products(word: Speller, blend: str) -> Iterator[api.Instruction]:
         even, odd = (
             finish.format(f"@mul_epi32({pair})") for pair in ("a, b", "@srli_epi64(a, 32), @srli_epi64(b, 32)")
         )
-        text = f"""static inline __m#i nn_{name}(__m#i a, __m#i b) {{
+        text = f"""static inline __m#i nn_{name}_#(__m#i a, __m#i b) {{
     const __m#i even = @srli_epi64({even}, 32);
     const __m#i odd = {odd};
     return {blend};
 }}"""
-        helper = api.Helper(f"nn_{name}", word.text(text))
+        helper = api.Helper(f"nn_{name}_{word.bits}", word.text(text))
         yield word(name, "i32 i32", helper.name + "({0}, {1})", needs=(helper,), length=length)
 
 

@@ -1,5 +1,6 @@
 /* AVX-512 through SIMDe. What SIMDe lacks is done on two halves, by the AVX2 instruction of the same name. */
 #include <immintrin.h>
+#include <string.h>
 #define SIMDE_NO_CHECK_IMMEDIATE_CONSTANT
 #include <simde/x86/avx512.h>
 
@@ -26,3 +27,9 @@
 #define simde_mm512_maskz_loadu_ps(mask, p) \
     simde_mm512_castsi512_ps(JOINED(_mm256_maskload_epi32((const int *)p, LANES(mask)), \
                                     _mm256_maskload_epi32((const int *)p + 8, LANES(mask >> 8))))
+
+#define COUNT(mask) (size_t)__builtin_popcount(mask)
+#define simde_mm_mask_storeu_epi8(p, mask, x) memcpy(p, (__m128i[]){x}, COUNT(mask))
+#define simde_mm_maskz_loadu_epi8(mask, p) (*(__m128i *)memcpy((__m128i[1]){0}, p, COUNT(mask)))
+#define simde_mm256_mask_shuffle_epi8(old, mask, x, order) \
+    simde_mm256_mask_mov_epi8(old, mask, _mm256_shuffle_epi8(x, order))

@@ -75,7 +75,7 @@ def test_a_nan_reaches_only_the_outputs_that_read_it():
 
 def test_a_wrong_instruction_is_named():
     kept = [word for word in AVX2.isa if word.name in ("load", "store") and {"i32*", "i32"} >= set(word.operands)]
-    wrong = api.Instruction("max", ("i32", "i32"), "(nn_integers)_mm256_max_epu32((__m256i){0}, (__m256i){1})")
+    wrong = api.Instruction("max", ("i32", "i32"), "(nn_i256)_mm256_max_epu32((__m256i){0}, (__m256i){1})")
     isa = dataclasses.replace(AVX2.isa, instructions=(*kept, wrong))
     with pytest.raises(Failure, match=r"max\(i32, i32\)"):
         testing.check_instructions(dataclasses.replace(AVX2, isa=isa))

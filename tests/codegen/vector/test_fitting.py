@@ -13,7 +13,8 @@ from nncore.ops.scalar_table import rescale
 
 @pytest.mark.parametrize("rounding", [Rounding.TWICE, Rounding.HALF_UP, Rounding.HALF_AWAY, Rounding.FLOOR])
 @pytest.mark.parametrize(("zero", "low", "high"), [(-128, -128, 127), (5, -128, 127), (-20, -20, 90)])
-def test_a_line_equals_the_staircase_on_every_total(rounding, zero, low, high):
+@pytest.mark.parametrize("most_gain", [0, 128])
+def test_a_line_equals_the_staircase_on_every_total(rounding, zero, low, high, most_gain):
     rng, fitted = np.random.default_rng(zero + 128), 0
     for _ in range(25):
         fraction, exponent = np.frexp(10 ** rng.uniform(-3.5, -0.5, 1))
@@ -21,15 +22,16 @@ def test_a_line_equals_the_staircase_on_every_total(rounding, zero, low, high):
         rule = Requantization(np.zeros(1, I32), zero, low, high, I8, multiplier, shift, rounding)
         reach = 2.0 ** -exponent[0] * rng.choice([3, 300])
         least, most = np.sort(rng.integers(-reach, reach, 2))
-        line = float_line.fit(rule, np.array([least]), np.array([most]), 128, 2**31)
+        line = float_line.fit(rule, np.array([least]), np.array([most]), most_gain, 2**31)
         if line:
             totals = np.arange(least, most + 1)
             intercept = np.where(totals < 0, line.intercept_below, line.intercept)
-            heights = ((totals * line.gain + line.offset).astype(F32).astype(F64) * line.slope + intercept).astype(F32)
+            x = (totals * line.gain + line.offset).astype(F32).astype(F64)
+            heights = (x * line.slope + (x * line.slope_rest + intercept).astype(F32)).astype(F32)
             got = np.clip(np.trunc(heights) - float_line.BASE + low, low, high)
             assert (got == np.clip(rescale(totals, multiplier, shift, rounding) + zero, low, high)).all()
             fitted += 1
-    assert fitted >= 23
+    assert fitted >= (23 if most_gain else 20)  # a rest is too coarse for some steep slopes, which then take a gain
 
 
 def _sum_of_bytes(multipliers, zeros):
