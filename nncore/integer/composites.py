@@ -11,10 +11,13 @@ import numpy as np
 
 from nncore.integer.marks import Grid
 from nncore.integer.tables import KNOTS, interpolated, log2
-from nncore.ir import Value
+from nncore.ir import Array, Value
 from nncore.ir.types import I32, I64, bits
 from nncore.ops import Builder, Rounding, Scalar
 from nncore.ops.scalar import apply
+
+_HIGH = 33
+"""A product that is shifted this far needs only its high half, which is one instruction on most cores."""
 
 
 class Fine(NamedTuple):
@@ -29,13 +32,16 @@ def _powers(b: Builder, x: Value, grid: Grid, axis: int) -> tuple[Value, Value, 
     """Each row's peak, `exp(x - peak) * 2**precision`, each row's sum of those, and that precision."""
     precision = min(24, 30 - (operator.index(x.shape[axis]) - 1).bit_length())
     decay = np.arange(256) * -float(grid.scale)
-    fine, coarse = (np.rint(np.exp(d) * 2.0**p).astype(I32) for d, p in ((decay, precision), (decay * 256, 30)))
+
+    def table(exponents: Array, fraction_bits: int) -> Array:
+        return np.rint(np.exp(exponents) * 2.0**fraction_bits).astype(I32)
 
     def power(x: Scalar, peak: Scalar) -> Scalar:
         below = peak.cast(I32) - x.cast(I32)
         if bits(x.dtype) <= 8:
-            return below.lookup(fine)
-        return (below & 255).lookup(fine).rescale((below >> 8).lookup(coarse), 30, Rounding.HALF_UP)
+            return below.lookup(table(decay, precision))
+        fine = (below & 255).lookup(table(decay, precision + _HIGH - 30))
+        return fine.rescale((below >> 8).lookup(table(decay * 256, 30)), _HIGH, Rounding.HALF_UP)
 
     peak = b.reduce("max", x, [axis])
     powers = b.map(power, x, peak)
@@ -45,8 +51,8 @@ def _powers(b: Builder, x: Value, grid: Grid, axis: int) -> tuple[Value, Value, 
 def softmax(b: Builder, x: Value, grid: Grid, axis: int) -> Fine:
     _, powers, total, precision = _powers(b, x, grid, axis)
     inverse = b.map(lambda total: (2 ** (30 + precision) / total.cast(I64)).cast(I32), total)
-    shares = b.map(lambda power, inverse: power.rescale(inverse, precision, Rounding.HALF_UP), powers, inverse)
-    return Fine(shares, 2.0**-30, 2.0**30)
+    shares = b.map(lambda power, by: (power << (30 - precision)).rescale(by, _HIGH, Rounding.HALF_UP), powers, inverse)
+    return Fine(shares, 2.0 ** (_HIGH - 60), 2.0 ** (60 - _HIGH))
 
 
 def log_softmax(b: Builder, x: Value, grid: Grid, axis: int) -> Fine:
@@ -92,12 +98,23 @@ def _normalize(b: Builder, x: Value, grid: Grid, axes: tuple[int, ...], epsilon:
         return interpolated(fraction, knots, 10) >> (30 - inverse_bits)
 
     inverse = b.map(inverse_root, spread)
+
+    def centred(x: Scalar, total: Scalar) -> Scalar:
+        return (x.cast(wide) - zero) * count - total
+
+    if (count * levels) ** 2 + floor < 4 ** (fraction_bits + 1):  # every row can be lifted to 30 bits
+        lift = b.map(lambda spread: 1 << (fraction_bits + 1 - half_length(spread).cast(I32)), spread)
+        stored = b.map(
+            lambda x, total, lift, by: (centred(x, total) * lift).rescale(by, _HIGH, Rounding.HALF_UP),
+            *(x, total, lift, inverse),
+        )
+        return Fine(stored, 2.0 ** (_HIGH - 30 - fraction_bits), 2.0 ** (59 - _HIGH) * 1.01)
     shift = b.map(lambda spread: (half_length(spread).cast(I32) + (inverse_bits - 1 - fraction_bits)).max(0), spread)
-
-    def normalized(x: Scalar, total: Scalar, inverse: Scalar, shift: Scalar) -> Scalar:
-        return ((x.cast(wide) - zero) * count - total).rescale(inverse, shift, Rounding.HALF_UP).cast(I32)
-
-    return Fine(b.map(normalized, x, total, inverse, shift), 2.0**-fraction_bits, 2.0**29 * 1.01)
+    stored = b.map(
+        lambda x, total, by, shift: centred(x, total).rescale(by, shift, Rounding.HALF_UP).cast(I32),
+        *(x, total, inverse, shift),
+    )
+    return Fine(stored, 2.0**-fraction_bits, 2.0**29 * 1.01)
 
 
 def layer_norm(b: Builder, x: Value, grid: Grid, **attributes: Any) -> Fine:

@@ -22,6 +22,8 @@ from nncore.ops.scalar import apply, select
 
 _ROOM = 2.0**30
 """The magnitude up to which an int32 may grow, leaving a bit for rounding and zero points."""
+_SUM_ROOM = 2.0**27
+"""Below this, a 16-bit term can be scaled by the high half of a product, which vectors have."""
 _FACTOR = 2.0**15
 STEEP = "sqrt", "log"
 """Too steep near 0 for a table with even steps, so their operand is normalised first."""
@@ -58,9 +60,10 @@ class FixedPoint:
             total = term.cast(I64 if I64 in (wide, term.dtype) or bound >= 2**31 else I32)
             result = self._scaled(total + self._constant(bias, total.dtype) if bias.any() else total, bound, factor)
         else:
-            wide = I32 if largest < _ROOM / 16 else I64
-            shift = min(int(math.log2(_ROOM / max(largest, 1))), 22) if wide == I32 else 8
-            result = self._added((steps + Sum({}, np.asarray(0.5))) * 2.0**shift, wide) >> shift
+            spare = int(math.log2(_SUM_ROOM / max(largest, 1))) + 3 * all(self._bound(x) <= 2**9 for x in steps.terms)
+            wide, shift = (I32, min(spare, 22)) if spare >= 6 else (I64, 8)
+            slack = NEGLIGIBLE * 2.0**shift
+            result = self._added((steps + Sum({}, np.asarray(0.5))) * 2.0**shift, wide, slack) >> shift
         return (result if largest < _ROOM else result.clamp(-int(_ROOM), int(_ROOM))).cast(I32)
 
     @staticmethod
@@ -135,14 +138,14 @@ class FixedPoint:
         self._bounds[fitted] = limit + 1
         return fitted, unit * 2.0**shift
 
-    def _added(self, total: Sum, dtype: DType) -> Scalar:
-        """The sum, with each term rounded on its own."""
+    def _added(self, total: Sum, dtype: DType, slack: float = 0.5) -> Scalar:
+        """The sum, with each term rounded on its own. A factor is rounded too if that moves its term within `slack`."""
         result = self._constant(total.offset, dtype)
         for term, factor in total.terms.items():
             bound = self._bound(term)
             if np.all(np.abs(factor - 1) < 1e-9):
                 part = term.cast(dtype)
-            elif bound <= 2**9 or is_whole(factor, 0.5 / bound):
+            elif bound <= 2**9 or is_whole(factor, slack / bound):
                 part = term.cast(dtype) * self._constant(factor, dtype)
             else:
                 part = self._scaled(term.cast(I64 if term.dtype == I64 else dtype), bound, factor).cast(dtype)
@@ -157,6 +160,8 @@ class FixedPoint:
         shift = np.minimum(precision - np.frexp(factor)[1], 62)
         if shift.min() < 0 or precision < 12:
             raise NeedsFloat
+        if np.ptp(shift) <= precision - 24:  # one shift is cheaper, and each multiplier still has all of float32's bits
+            shift = shift.min()
         multiplier = np.clip(np.rint(np.ldexp(factor, shift)), 1 - 2**31, 2**31 - 1)
         return term.rescale(self._constant(multiplier, I32), self._constant(shift, I32), Rounding.HALF_UP)
 

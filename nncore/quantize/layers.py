@@ -73,7 +73,8 @@ def ending_map(value: Value) -> Node | None:
 
 
 def in_layers(graph: Graph) -> Graph:
-    return _recut(_without_calls(passes.optimize(_without_short_sums(passes.optimize(_without_calls(graph))))))
+    graph = _with_scales_last(_without_short_sums(passes.optimize(_without_calls(graph))))
+    return _recut(_without_calls(passes.optimize(graph)))
 
 
 def _without_calls(graph: Graph) -> Graph:
@@ -110,6 +111,22 @@ def _without_short_sums(graph: Graph) -> Graph:
                 for index in range(x.type.fixed[axis])
             ]
             node.output.replace_uses(b.map(lambda *terms: sum(terms[1:], terms[0]), *terms))
+    return graph
+
+
+def _with_scales_last(graph: Graph) -> Graph:
+    """Attention scales its queries and keys. Scaling their product instead spares each a grid."""
+    for node in graph:
+        for slot in range(2 if isinstance(node.op, MatMul) and node.output.dtype == F32 else 0):
+            source = node.inputs[slot].producer
+            if source and isinstance(source.op, Map) and len(source.inputs) == 1 and source.inputs[0].dtype == F32:
+                single = as_sum(source.op.expression, source.inputs).single
+                if single and single[0].name == "argument" and not single[2]:
+                    b = Builder(graph, node, node.origin)
+                    operands = [source.inputs[0] if each == slot else x for each, x in enumerate(node.inputs)]
+                    total = b.add(node.op, *operands)
+                    node.output.replace_uses(b.apply("mul", total, single[1].astype(F32)))
+                    node = total.producer
     return graph
 
 
