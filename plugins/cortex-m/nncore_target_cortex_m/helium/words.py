@@ -16,6 +16,15 @@ static inline float32x4_t nn_load_halves(const uint16_t *from) {
     return value;
 }""",
 )
+_APART = api.Helper(
+    "nn_apart",
+    """\
+/* clang 22 merges a conversion with a product by a power of two, and may then encode the wrong exponent. */
+static inline float32x4_t nn_apart(float32x4_t value) {
+    __asm__("" : "+w"(value));
+    return value;
+}""",
+)
 _LOAD_LETTERS = {"8": "b", "16": "h", "32": "w"}
 
 
@@ -95,8 +104,8 @@ _WORDS = {
     "trunc f32": "vrndq_f32({0})",
     "round_even f32": "vrndnq_f32({0})",
     "fma f32 f32 f32": "vfmaq_f32({2}, {0}, {1})",
-    "to_float i32": "vcvtq_f32_s32({0})",
-    "truncate f32": "vcvtq_s32_f32({0})",
+    "to_float i32": "nn_apart(vcvtq_f32_s32({0}))",
+    "truncate f32": "vcvtq_s32_f32(nn_apart({0}))",
     "nearest f32": "vcvtnq_s32_f32({0})",
     "bitcast f32 -> i32": "(int32x4_t){0}",
     "bitcast i32 -> f32": "(float32x4_t){0}",
@@ -122,7 +131,7 @@ HELIUM = api.Isa(
     },
     spans={"i32s": 0, "f32s": 0},
     instructions=(
-        *api.spell(_WORDS, _LOAD_HALVES),
+        *api.spell(_WORDS, _LOAD_HALVES, _APART),
         *api.spell({"dot i32 i32 i32": "vaddq_s32({0}, vmulq_s32({1}, {2}))"}, temporaries=1, length=2),
     ),
 )
