@@ -14,7 +14,7 @@ import numpy as np
 from nncore.errors import ModelError
 from nncore.ir import Array, DType, Type
 from nncore.ir.access import Access, Read, Write, loop
-from nncore.ir.types import F64, I64, is_float, limits
+from nncore.ir.types import BOOL, F64, I64, is_float, limits
 from nncore.ops.base import Op, broadcast_index, broadcast_shape, differ
 from nncore.ops.window import Window, taps
 
@@ -28,6 +28,11 @@ def _widened(x: Array, w: Array, op: Conv | MatMul, depth: int) -> tuple[Array, 
         if (x_high - x_low + abs(op.x_zero)) * (w_high - w_low + abs(op.w_zero)) * depth >= 2**53:
             wide = I64
     return x.astype(wide) - op.x_zero, w.astype(wide) - op.w_zero
+
+
+def _check_numbers(*operands: Type) -> None:
+    if any(x.dtype == BOOL for x in operands):
+        raise ModelError(f"a sum of products needs numbers, not {' and '.join(map(str, operands))}")
 
 
 def _narrowed(total: Array, accumulator: DType) -> Array:
@@ -50,6 +55,7 @@ class Conv(Op):
 
     def access(self, *operands: Type) -> Access:
         x, w = operands
+        _check_numbers(x, w)
         if not x.rank == w.rank == len(self.windows) + 2 or w.shape[1:-1] != tuple(each.size for each in self.windows):
             raise ModelError(f"the weights {w} do not fit a {len(self.windows)}-D convolution of {x}")
         if self.groups < 1 or differ(w.shape[0] % self.groups, 0):
@@ -92,6 +98,7 @@ class MatMul(Op):
 
     def access(self, *operands: Type) -> Access:
         x, w = operands
+        _check_numbers(x, w)
         if min(x.rank, w.rank) < 2 or differ(x.shape[-1], w.shape[-2]):
             raise ModelError(f"cannot multiply {x} by {w}")
         batch = [loop(size) for size in broadcast_shape([x.shape[:-2], w.shape[:-2]])]

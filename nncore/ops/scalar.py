@@ -113,6 +113,8 @@ class Scalar:
         """`table[self]`, for an integer counted from 0."""
         if not is_integer(self.dtype):
             raise ModelError(f"a table's index cannot be {self.dtype}")
+        if not table.size:
+            raise ModelError("a table has no entries")
         return Scalar("lookup", table.dtype, (self,), table.tobytes())
 
     @property

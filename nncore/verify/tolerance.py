@@ -9,6 +9,7 @@ disturbed, and the code may be off by a few times what that does. A model withou
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,16 +17,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.golden import Golden
-from nncore.ir import Array, DType, Graph, Node
-from nncore.ir.types import F64, is_float, number_info
-from nncore.ops import Conv, Cumulate, Map, MatMul, Pool, Reduce, Scalar, Scatter
+from nncore.ir import Array, DType, Graph, Node, Type
+from nncore.ir.types import F32, F64, is_float, number_info
+from nncore.ops import Conv, Cumulate, Map, MatMul, Op, Pool, Reduce, Scalar, Scatter
 from nncore.ops.scalar_table import TRANSCENDENTAL
+from nncore.ops.window import taps
 
 ALLOWANCE = 4
 DISTURBANCE = 2e-6
 """Of a sum's largest value. A function's value is disturbed by a quarter of that share of itself."""
 ROUNDING = 2.0**-26
-"""Of a reduction's sum of absolute terms, for each addition. These errors add up as a random walk does."""
+"""Of the sum of absolute terms, for each addition. These errors add up as a random walk does."""
 SIGNS = (None, 1, -1, None)
 """Of the disturbance in each trial; None is random."""
 
@@ -116,12 +118,7 @@ class Disturbed(Golden):
         )
         if not (sums and is_float(results[0].dtype)):
             return results
-        terms = _largest(operands[0]) * (_largest(operands[1]) if isinstance(op, Conv | MatMul) else 1)
-        reach = DISTURBANCE * max(terms, _largest(results[0]))
-        if isinstance(op, Reduce) and op.how == "add":  # a long sum that cancels rounds far above its result
-            count = operands[0].size / max(results[0].size, 1)
-            reach = max(reach, ROUNDING * count**0.5 * _largest(op.reference(np.abs(operands[0]))))
-        return [self._moved(results[0], reach)]
+        return [self._moved(results[0], _reach_of_sum(op, operands, results[0]))]
 
     def _map(self, expression: Scalar, operands: Sequence[Array]) -> Array:
         values: dict[Scalar, Array] = {}
@@ -135,6 +132,32 @@ class Disturbed(Golden):
         noise = self._sign or self._random.uniform(-1, 1, array.shape)
         moved = array + noise * _precision(array.dtype) * reach
         return np.where(np.isfinite(array) & (array != 0), moved, array).astype(array.dtype)
+
+
+def _reach_of_sum(op: Op, operands: Sequence[Array], result: Array) -> float:
+    """How far another order of addition may move a result. A long sum can round far above its own last place."""
+    x, products = operands[0], isinstance(op, Conv | MatMul)
+    reach = DISTURBANCE * max(_largest(x) * (_largest(operands[1]) if products else 1), _largest(result))
+    if isinstance(op, Scatter) or not (x.size and result.size) or getattr(op, "how", "add") != "add":
+        return reach
+    access = op.access(*(Type.of(each.dtype, each.shape) for each in operands))
+    count = x.shape[op.axis] if isinstance(op, Cumulate) else int(access.iterations) // result.size
+    reach = max(reach, ROUNDING * count**0.5 * _largest(op.reference(*map(np.abs, operands))))
+    return reach if products or result.dtype == F64 else max(reach, _drift(_terms(op, x)))
+
+
+def _terms(op: Op, x: Array) -> Array:
+    """Those of each sum, along the first axis."""
+    if isinstance(op, Pool):
+        return np.stack([view for _, view in taps(x, op.windows, 0)])
+    axes = op.axes if isinstance(op, Reduce) else (op.axis,)
+    return np.moveaxis(x, axes, range(len(axes))).reshape(math.prod(x.shape[axis] for axis in axes), -1)
+
+
+def _drift(terms: Array) -> float:
+    """Equal terms round the same way each time. This is the error of a running float32 total, at its worst rate."""
+    errors = np.cumsum(terms, 0, F32) - np.cumsum(terms, 0, F64)
+    return _largest(errors.T * len(terms) / np.arange(1, len(terms) + 1))
 
 
 def _is_approximated(part: Scalar) -> bool:
