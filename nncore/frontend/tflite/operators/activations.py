@@ -216,7 +216,7 @@ _UNQUANTIZED: dict[str, tuple[Function, str]] = {
     "CEIL": (lambda x: apply("ceil", x), "float"),
     "ROUND": (lambda x: apply("round_even", x), "float"),
     "SQUARE": (lambda x: x * x, "float, integer"),
-    "SIGN": (lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype), "float, integer"),
+    "SIGN": (lambda x: select(x.eq(x), (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype), x), "float, integer"),
     "LOGICAL_NOT": (Scalar.__invert__, "bool"),
 }
 
