@@ -41,11 +41,16 @@ def golden(model, *inputs):
 
 def runtime(model, *inputs):
     """ONNX Runtime's answer, with none of its own rewriting."""
+    return runtime_runs(model.SerializeToString(), [inputs])[0]
+
+
+def runtime_runs(data, samples):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return session.run(None, {port.name: np.asarray(x) for port, x in zip(session.get_inputs(), inputs, strict=True)})
+    session = onnxruntime.InferenceSession(data, options)
+    names = [port.name for port in session.get_inputs()]
+    return [session.run(None, dict(zip(names, map(np.asarray, sample), strict=True))) for sample in samples]
 
 
 def assert_same(got, want, rtol=1e-4, atol=1e-5):

@@ -8,67 +8,94 @@ import numpy as np
 
 from nncore.errors import Failure, ToolError
 from nncore.runtime.harness import build_harness
+from nncore.verify.tolerance import LAYER, difference
 from nncore.verify.whole import verify
 
-# Each pattern's last group is a number, which the fault changes by one.
+# A fault adds or takes 1 where a pattern ends, in C or in assembly.
 FAULTS = {
-    "shift": r"(>> |<< |_shr_\w+\(\w+, |_round_\w+\(.*, )(\d+)",
-    "offset": r"(\[[^\]\n]* \+ |\b(?:in\d|out) \+ |_AT\(\w+, )(\d+)",
-    "padding value": r"(memset\(.*, \(?-?)(\d+)(?=\)?, )",
-    "tile edge": r"(for \([^;\n]*; \w+ < )(\d+)",
+    "shift": (
+        r"(>>|<<) \d+\b",
+        r"(asr|lsl|lsr|srai|srli|slli)s? (\w+, \w+, )?#?\d+\b",
+        r"_(shr|shl|srai|srli|slli)_\w+\(\w+, \d+\b",
+        r"_round_(twice|half_\w+)\(\(int64_t\)[^,\n]*, (\d+\b|\w+\[[^\]]*\])",
+    ),
+    "offset": (r"\[[^\]\n]* \+ \d+(?=\])", r"\b(in\d|out|weights|[xw]_\d+) \+ \([^()\n]*(?=\))", r"\[r\d+, #\d+(?=\])"),
+    "padding value": (r"memset\([^;\n]*, \(?-?\d+\)?(?=, )", r"\b(to|padding|out)\[[^\]\n]*\] = \(?-?\d[\w.]*\)?(?=;)"),
+    "tile edge": (r"for \([^;\n]*; \w+ < \w+(?=;)", r"\(unsigned\)[^<\n]* < \d+u?", r'#([2-9]|\d\d+)(?=\\n"\s+"\d+:)'),
 }
-THOROUGH_SAMPLES = 60
+THOROUGH_SAMPLES = 96
 
 
-def mutants(program, count, seed=0):
-    """Up to `count` of each kind, in the layers and the steps."""
-    source, rng = program.files["net.c"].decode(), np.random.default_rng(seed)
-    start, end = source.index("\nNET_LAYER "), source.index("\nvoid net_init(")
-    for kind, pattern in FAULTS.items():
-        sites = list(re.compile(pattern).finditer(source, start, end))
-        for site in rng.permutation(len(sites))[:count]:
-            first, last = sites[site].span(2)
-            number = int(source[first:last])
-            wrong = number - 1 if kind == "tile edge" and number else number + 1
-            line = source[source.rindex("\n", 0, first) : source.index("\n", last)].strip()
-            yield (
-                kind,
-                line,
-                replace(program, files={**program.files, "net.c": f"{source[:first]}{wrong}{source[last:]}".encode()}),
-            )
+def sites(source, kind):
+    """In the helpers, the layers and the steps."""
+    start, end = source.index("#define NET_STEP_END"), source.index("\nvoid net_init(")
+    found = {match.end() for pattern in FAULTS[kind] for match in re.compile(pattern).finditer(source, start, end)}
+    return sorted(found | set(_padding_tables(source)) if kind == "padding value" else found)
+
+
+def _padding_tables(source):
+    """The first element of each constant that a layer takes as its `padding`."""
+    for name, earlier in re.findall(r"NET_LAYER void (\w+)\((.*)\*padding\b", source):
+        for call in re.findall(rf"^ +{name}\((.*)\);", source, re.MULTILINE):
+            table = re.findall(r"NET_AT\([^)]*\)|\w+", call)[earlier.count(",")]
+            yield re.search(rf"{table}\[\d+\] = {{\s*[^,\s]+", source).end()
+
+
+def mutants(program, count, rng):
+    """Up to `count` of each kind, with the line that changed."""
+    source = program.files["net.c"].decode()
+    for kind in FAULTS:
+        for at in rng.permutation(sites(source, kind))[:count]:
+            wrong = f"{source[:at]} {'-' if kind == 'tile edge' else '+'} 1{source[at:]}"
+            line = wrong[wrong.rindex("\n", 0, at) : wrong.index("\n", at)].strip()
+            yield kind, line, replace(program, files={**program.files, "net.c": wrong.encode()})
 
 
 def score(graph, program, count, seed=0):
-    """Counts each kind's outcomes. A fault that changes no tensor on many more samples is `harmless`."""
-    rng = np.random.default_rng(seed + 1)
+    """Counts each kind's outcomes, and lists the lines of those missed.
+
+    A fault is `harmless` if, on many more samples, every layer still gives what it gave without the fault.
+    """
+    rng, outcomes, missed = np.random.default_rng(seed), Counter(), []
     thorough = [[_anything(rng, x.type) for x in graph.inputs] for _ in range(THOROUGH_SAMPLES)]
-    outcomes, missed = Counter(), []
-    for kind, line, mutant in mutants(program, count, seed):
+    with build_harness(program, level="-O1") as harness:
+        assert not verify(graph, harness).fault
+        right = _tensors(harness, thorough)
+    for kind, line, mutant in mutants(program, count, rng):
         try:
             with build_harness(mutant, level="-O1") as harness:
-                if _caught(graph, harness):
-                    outcome = "caught"
-                else:
-                    batches = (thorough[start : start + 3] for start in range(0, len(thorough), 3))
-                    outcome = "missed" if any(_caught(graph, harness, batch) for batch in batches) else "harmless"
+                outcome = "caught" if _caught(graph, harness) else _unnoticed(harness, thorough, right)
         except ToolError:
-            continue
+            continue  # an instruction cannot hold that number
         outcomes[kind, outcome] += 1
         missed += [line] * (outcome == "missed")
     return outcomes, missed
 
 
-def _caught(graph, harness, samples=()):
+def _caught(graph, harness):
     try:
-        return bool(verify(graph, harness, samples).fault)
+        return bool(verify(graph, harness).fault)
     except Failure:
         return True
 
 
+def _unnoticed(harness, samples, right):
+    try:
+        pairs = zip(_tensors(harness, samples), right, strict=True)
+    except Failure:
+        return "missed"
+    return "missed" if any(difference(got, want, LAYER).count for got, want in pairs) else "harmless"
+
+
+def _tensors(harness, samples):
+    runs = harness.run(samples, range(len(samples))).runs
+    return [array for run in runs for point in run.trace.values() for array in point.values()]
+
+
 def _anything(rng, type):
-    spread = rng.choice([0.05, 0.3, 1, 3])
+    spread = rng.choice([0.02, 0.1, 0.3, 1, 3])
     if type.dtype.kind == "f":
-        return rng.normal(0, spread * 3, type.fixed).astype(type.dtype)
+        return rng.normal(rng.normal(), spread * 3, type.fixed).astype(type.dtype)
     limits = np.iinfo(type.dtype)
     values = rng.normal(rng.uniform(limits.min, limits.max), spread * limits.max, type.fixed)
     return values.clip(limits.min, limits.max).astype(type.dtype)

@@ -1,0 +1,73 @@
+"""A slice of the sweep. `sweep.py` runs any number of further models."""
+
+from dataclasses import replace
+
+import pytest
+from differential.growing import Recipe
+from differential.sweep import sweep, trials
+from differential.trials import Difference, Trial, draw_trial, fault_of, shrink, usable_targets
+from support.sanitized import SANITIZERS
+
+from nncore import passes
+from nncore.frontend.onnx.operators import convolution
+
+SANITIZED = {"cc": " ".join(["cc -O0", *SANITIZERS])}
+
+
+def recipes(style, seeds, steps=4):
+    return tuple(Recipe(style, seed, tuple(range(steps))) for seed in seeds)
+
+
+def test_each_usable_target_has_a_turn():
+    numbered = trials(0)
+    assert {next(numbered)[1].target for _ in range(40)} == set(usable_targets())
+
+
+@pytest.mark.parametrize(("seed", "target"), enumerate(usable_targets()))
+def test_a_drawn_trial(seed, target):
+    trial = draw_trial(seed, target)
+    assert replace(trial, recipes=trial.recipes[:5]).run()["outputs compared outside"]
+
+
+@pytest.mark.parametrize(
+    ("trial", "covered"),
+    [
+        (Trial("onnxruntime", recipes("odd", range(12)), "generic", SANITIZED), "kernel loop"),
+        (Trial("litert", recipes("odd", range(12)), "generic", SANITIZED), "kernel branch"),
+        (Trial("litert", recipes("funnel", [0]), "generic", {"optimize": "ram", **SANITIZED}), "convolutions in bands"),
+        (Trial("litert", recipes("sequence", [1]), "generic", {"stream": {0: 1}}, pulses=2), "kernel write_state"),
+        (Trial("onnxruntime", recipes("stack", range(3)), "native", {}, threads=3), "with threads"),
+        (Trial("litert", recipes("stack", [2, 3]), "pulp-cluster", {"memory": {"l1": 6000}}), "tiled layers"),
+        (Trial("litert", recipes("stack", [4, 5]), "cortex-m7", {"memory": {"tcm": 6000}}), "tiled layers"),
+    ],
+    ids=["onnx", "tflite", "bands", "stream", "threads", "cluster", "tcm"],
+)
+def test_a_chosen_trial(trial, covered):
+    if trial.target not in ("native", *usable_targets()):
+        pytest.skip(f"{trial.target} cannot run here")
+    assert trial.run()[covered]
+
+
+def test_a_wrong_importer_is_noticed_and_shrunk(monkeypatch):
+    monkeypatch.setattr(convolution, "biased", lambda b, total, bias, x: total)
+    trial = Trial("onnxruntime", recipes("stack", range(4)), "generic", {})
+    smallest, fault = shrink(trial, fault_of(trial))
+    assert isinstance(fault, Difference) and "the other runtime" in str(fault)
+    assert [len(recipe.steps) for recipe in smallest.recipes] == [1]
+
+
+def test_a_wrong_rewrite_is_noticed(monkeypatch):
+    def swapped(graph, *arguments):
+        result = prepare(graph, *arguments)
+        result.outputs = [*result.outputs[1::-1], *result.outputs[2:]]
+        return result
+
+    prepare = passes.prepare
+    monkeypatch.setattr(passes, "prepare", swapped)
+    with pytest.raises(Difference, match="differs from the golden model"):
+        Trial("litert", recipes("odd", range(2), 1), "generic", {}).run()
+
+
+@pytest.mark.slow
+def test_a_sweep():
+    assert not sweep(trials(0), 300)["faults"]

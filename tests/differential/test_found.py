@@ -1,0 +1,55 @@
+"""Faults that random models have found, each in its smallest form."""
+
+import numpy as np
+import pytest
+from differential.trials import usable_targets
+from support.onnx_models import parse, single_node
+
+from nncore import testing
+from nncore.errors import ModelError
+from nncore.ops import Builder
+
+
+def on(*targets):
+    unusable = set(targets) - set(usable_targets())
+    marked = [pytest.param(name, marks=pytest.mark.skipif(name in unusable, reason="cannot run")) for name in targets]
+    return pytest.mark.parametrize("target", marked)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def assert_verified(model, target, **options):
+    assert testing.check(model.SerializeToString(), target, **options).verified
+
+
+@on("aarch64")
+@pytest.mark.parametrize(("channels", "taps", "outputs"), [(7, 1, 9), (5, 2, 16), (33, 3, 32)])
+def test_no_float_beyond_a_window_is_multiplied_by_zero(target, channels, taps, outputs):
+    assert_verified(single_node("Conv", [noise(1, channels, 10, 10), noise(outputs, channels, taps, taps)]), target)
+
+
+@on("cortex-m55")
+def test_conversions_next_to_a_power_of_two(target):
+    text = """g (int8[35] x, float[35] f) => (float[35] y, int8[35] z) {
+        y = DequantizeLinear(x, scale)
+        scaled = Div(f, scale)
+        z = Cast<to = 3>(scaled)
+    }"""
+    assert_verified(parse(text, scale=np.float32(1 / 16)), target)
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "GlobalAveragePool", "AveragePool", "CumSum"])
+def test_a_long_sum_of_equal_floats_raises_no_false_alarm(operator):
+    operands = [noise(1, 1, 15_000), *[np.array(2)] * (operator == "CumSum")]
+    model = single_node(operator, operands, **{"kernel_shape": [14_999]} if operator == "AveragePool" else {})
+    assert_verified(model, "generic", inputs=[np.stack([operands[0], operands[0] * 0 + 0.1])])
+
+
+def test_truths_are_not_multiplied_and_a_table_is_not_empty():
+    b = Builder()
+    with pytest.raises(ModelError, match="needs numbers"):
+        b.matmul(b.input("x", bool, [2, 2]), b.constant(noise(2, 2)))
+    with pytest.raises(ModelError, match="no entries"):
+        b.map(lambda index: index.lookup(noise(0)), b.input("index", np.int8, [2]))

@@ -1,0 +1,78 @@
+"""NaN and infinity, against the other runtimes. docs/verification.md lists where those give no one answer."""
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+from support import onnx_models, tflite_models
+from support.tflite_cases import CASES, F32
+
+LARGEST = np.finfo(np.float32).max
+SPECIAL = np.nan, np.inf, -np.inf
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def spoilt(array, value):
+    array = array.copy()
+    if array.dtype == np.float32:
+        array.flat[3 % array.size :: 41] = value
+    return array
+
+
+X = noise(2, 4, 6, 8)
+UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu GlobalAveragePool HardSigmoid
+    HardSwish IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization Mish Neg NonZero Reciprocal Relu Round Selu Shrink
+    Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh ThresholdedRelu Trilu"""
+BINARY = "Add Sub Mul Div Pow Min Max Mean Less LessOrEqual Greater GreaterOrEqual Equal PRelu"
+REDUCTIONS = "ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare"
+NODES = {
+    **{name: ([], {}) for name in UNARY.split()},
+    **{name: ([X[::-1]], {}) for name in BINARY.split()},
+    **{name: ([np.array([3])], {}) for name in REDUCTIONS.split()},
+    "Clip": ([np.float32(0), np.float32(6)], {}),
+    "AveragePool": ([], {"kernel_shape": [3, 3], "pads": [1] * 4}),
+    "Conv": ([noise(4, 4, 3, 3)], {"pads": [1] * 4}),
+    "ConvTranspose": ([noise(4, 4, 4, 2)], {"strides": [2, 2]}),
+    "MatMul": ([noise(8, 3)], {}),
+    "CumSum": ([np.array(3)], {"exclusive": 1}),
+    "TopK": ([np.array([2])], {"outputs": 2}),
+    "LayerNormalization": ([noise(8)], {}),
+    "BatchNormalization": ([noise(4), noise(4), noise(4), noise(4) ** 2], {}),
+    "Resize": ([None, np.float32([1, 1, 2, 2])], {}),
+}
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_equal_to_onnx_runtime(name):
+    model = onnx_models.single_node(name, [X, *NODES[name][0]], **NODES[name][1])
+    for value in SPECIAL:
+        onnx_models.assert_same(*(run(model, spoilt(X, value)) for run in (onnx_models.golden, onnx_models.runtime)))
+
+
+@pytest.mark.parametrize("name", ["ReduceMax", "ReduceMin", "GlobalMaxPool", "ArgMax", "Hardmax"])
+def test_a_nan_wins_as_in_the_reference_of_onnx(name):
+    model, x = onnx_models.single_node(name, [X]), spoilt(X, np.nan)
+    onnx_models.assert_same(onnx_models.golden(model, x), ReferenceEvaluator(model).run(None, {"x0": x}))
+
+
+BY_ORDER = """ARG_MAX ARG_MIN FAKE_QUANT MAXIMUM MAX_POOL_2D MINIMUM REDUCE_MAX REDUCE_MIN SVDF TOPK_V2
+    UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5
+    TFLite_Detection_PostProcess"""
+UNDEFINED = "CAST QUANTIZE LOCAL_RESPONSE_NORMALIZATION"
+IN_BLOCKS = "CONV_3D_TRANSPOSE RFFT2D TRANSPOSE_CONV"
+LEFT_OUT = f"{BY_ORDER} {UNDEFINED} {IN_BLOCKS}".split()
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.litert and c.dtype == F32 and c.name.split("/")[0] not in LEFT_OUT], ids=str
+)
+def test_equal_to_litert_but_for_its_clamp_of_infinity(case):
+    subgraphs, samples = case.make(0)
+    data = tflite_models.write(subgraphs)
+    for value in SPECIAL:
+        sample = [[spoilt(array, value) for array in samples[0]]]
+        runs = tflite_models.on_golden(data, sample, rounding="litert"), tflite_models.on_litert(data, sample)
+        clamped = ([[y.clip(-LARGEST, LARGEST) if y.dtype == F32 else y for y in run]] for (run,) in runs)
+        tflite_models.assert_same(*clamped)

@@ -1,0 +1,207 @@
+"""A trial is one file of random models on one target, with one choice of options. A seed decides all of it."""
+
+import shutil
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+from differential.growing import Doubt, Recipe
+from differential.onnx_growing import OnnxGrower
+from differential.tflite_growing import TfliteGrower
+from support.sanitized import SANITIZERS
+
+from nncore import Session, hooks
+from nncore.errors import Failure, ToolError, Unsupported
+from nncore.golden import Golden
+from nncore.job import prepare
+from nncore.options import GOALS, Options
+from nncore.pipeline import examine
+from nncore.runtime.harness import runner_of
+from nncore.runtime.tools import find_compiler
+from nncore.verify.tolerance import MODEL, OTHER_RUNTIME, SIGNS, Disturbed, difference, rounding_explains
+
+ORACLES = {"onnxruntime": OnnxGrower, "litert": TfliteGrower, "tflite-micro": TfliteGrower}
+WARNINGS = "-Wall -Wextra -Werror"
+
+
+class Difference(AssertionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    oracle: str
+    recipes: tuple
+    target: str
+    options: dict
+    threads: int = 0
+    """If there are any, a `Session` runs the file."""
+    pulses: int = 1
+    """A streamed run takes this many of the least pulse."""
+
+    def grow(self):
+        return ORACLES[self.oracle](self.recipes, self.oracle)
+
+    def run(self):
+        """Raises on any fault. Returns counts of what it covered."""
+        grown = self.grow()
+        samples, covered = grown.samples() + grown.spoilt_samples(), Counter()
+        rounding = {"rounding": "litert"} if self.oracle == "litert" else {}
+        inputs = list(map(np.stack, zip(*samples, strict=True)))
+        options = Options(inputs=inputs, **rounding, **self.options)
+        try:
+            job = prepare(grown.data, options)
+            if job.streamed and self.pulses > 1:
+                options = replace(options, pulse=self.pulses * job.streamed.facts.least_pulse)
+                job = prepare(grown.data, options)
+        except Unsupported:
+            if not options.stream:
+                raise
+            return self.without("stream").run() + Counter(["refused to stream"])
+        graph = job.streamed.unstreamed if job.streamed else job.graph
+        golden = Golden(graph)
+        wanted = [golden.run(*sample) for sample in samples]
+        covered["outputs compared outside"] = _compare_outside(grown, graph, samples, wanted)
+        covered["outputs"] = len(grown.outputs)
+        if self.threads:
+            session = Session(graph, self.target, self.threads)
+            for index, sample in enumerate(samples):
+                for position, got in enumerate(session.run(*sample)):
+                    _compare(f"a session's output {position}", got, graph, samples, wanted, index, position, MODEL)
+        else:
+            try:
+                report = examine(job, hooks.find_target(self.target), options)
+            except Failure as failure:
+                if options.ram and "does not fit" in str(failure):
+                    return self.without("ram").run() + Counter(["refused a budget"])
+                if options.memory and " needs " in str(failure):
+                    return self.without("memory").run() + Counter(["refused a memory"])
+                raise
+            if report.fault:
+                raise Difference(report.fault)
+            covered.update(f"kernel {layer.kernel}" for layer in report.layers)
+            calls = Counter(
+                layer.name for layer in report.layers if "dense" in layer.kernel and "conv" in layer.operator.lower()
+            )
+            covered["convolutions in bands"] = sum(count > 1 for count in calls.values())
+            covered["tiled layers"] = sum(bool(layer.tiling) for layer in report.layers)
+            covered["programs that needed the allowance"] = int(report.verification.allowance_for_rounding)
+        covered.update(self.labels() * len(self.recipes))
+        covered["inputs with NaN or infinity"] = len(grown.spoilt)
+        return covered + Counter(["programs", *(f"style {recipe.style}" for recipe in self.recipes)])
+
+    def labels(self):
+        labels = ["models", f"oracle {self.oracle}", f"target {self.target}"]
+        labels += [f"with {name}" for name in self.options if name not in ("cc", "optimize")]
+        labels += ["with threads"] if self.threads else [f"optimize {self.options.get('optimize', 'speed')}"]
+        return labels + ["with sanitizers"] * ("sanitize" in self.options.get("cc", ""))
+
+    def without(self, *names):
+        return replace(self, options={name: value for name, value in self.options.items() if name not in names})
+
+
+def _compare_outside(grown, graph, samples, wanted):
+    """Returns how many outputs the other runtime could judge."""
+    judged = [(position, y) for position, y in enumerate(grown.outputs) if grown.doubt(y) < Doubt.ANY]
+    for index, answers in enumerate(grown.answers(grown.samples())):
+        for position, y in judged:
+            answer, want = answers[position], wanted[index][position]
+            if grown.doubt(y) == Doubt.STEP and answer.shape == want.shape:
+                step = 1 if y.dtype != "float32" else y.scale * 1.001
+                answer = np.where(np.abs(answer.astype(float) - want) <= step, want, answer)
+            what = f"the other runtime's output {position}"
+            _compare(what, answer, graph, samples, wanted, index, position, OTHER_RUNTIME)
+    return len(judged)
+
+
+def _compare(what, got, graph, samples, wanted, index, position, tolerance):
+    def disturbed():
+        for trial in range(len(SIGNS)):
+            golden = Disturbed(graph, trial)
+            yield [golden.run(*sample) for sample in samples[: index + 1]][-1][position]
+
+    want = wanted[index][position]
+    if got.dtype != want.dtype:
+        raise Difference(f"{what} is {got.dtype}, not {want.dtype}")
+    found = difference(got, want, tolerance)
+    if found.count and not rounding_explains(found, want, disturbed(), tolerance):
+        raise Difference(f"on sample {index}, {what} differs from the golden model: {found.told}")
+
+
+def usable_targets():
+    names = []
+    for name, target in hooks.registry().targets.items():
+        try:
+            runner_of(target)
+            find_compiler(target.toolchain)
+            names.append(name)
+        except ToolError:
+            continue
+    return names
+
+
+def draw_trial(seed, target):
+    """Several models share a file, and so a compiler run. Those that test a plan for the whole arena share it less."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    toolchain, hierarchy = hooks.find_target(target).toolchain, hooks.find_target(target).hierarchy
+    options, styles, count, threads = {"optimize": pick("speed", *GOALS)}, ("stack", "odd"), 10, 0
+    oracle = pick("onnxruntime", "onnxruntime", "litert", "tflite-micro")
+    styles += ("lone",) * (oracle == "litert")
+    if toolchain.runner is None and rng.random() < 0.4:
+        options["cc"] = " ".join(["cc", pick("-O0", "-O1"), WARNINGS, *SANITIZERS])
+    elif toolchain.runner is None and rng.random() < 0.3:
+        options, threads = {}, pick(2, 3)
+    elif shutil.which(toolchain.compiler) and rng.random() < 0.3:
+        options["cc"] = f"{toolchain.compiler} {pick('-O0', '-O2', '-O3')} {WARNINGS}"
+    if hierarchy and rng.random() < 0.7:
+        styles, nearest = pick((("odd",), 1500), (styles, 6000), (styles, 10_000), (styles, 16_000))
+        options["memory"], count = {"l1": nearest}, 5
+        options |= {"cores": pick(1, 3, 8)} if hierarchy.most_cores > 1 else {}
+    if not threads and rng.random() < 0.2:
+        options |= {"stream": {0: ORACLES[oracle].time_axis}}
+        styles, count = ("sequence",), 1
+        options |= {"memory": {"l1": 6000}} if "memory" in options else {}
+    elif options.get("optimize") == "ram" and not hierarchy:
+        styles, count = pick((("funnel",), 1), (("funnel",), 2), (("funnel",), 3), (styles, 6))
+        options |= pick({}, {}, {"optimize": "speed", "ram": pick(3000, 6000, 12_000, 24_000)})
+    if not threads and rng.random() < 0.1:
+        options["keep_inputs"] = True
+    recipes = (Recipe(pick(*styles), int(rng.integers(2**31)), tuple(range(pick(2, 3, 4, 6)))) for _ in range(count))
+    finite = options.get("optimize", "speed") == "speed" or rng.random() < 0.5  # Winograd's method spreads a NaN
+    recipes = [each._replace(steps=()) if each.style == "lone" else each._replace(finite=finite) for each in recipes]
+    return Trial(oracle, tuple(recipes), target, options, threads, pick(1, 2, 3))
+
+
+def fault_of(trial):
+    try:
+        trial.run()
+    except Exception as error:
+        return error
+    return None
+
+
+def shrink(trial, fault):
+    """A trial with as few models, steps and options as still fails in the same way, and its fault."""
+
+    def keep(smaller):
+        nonlocal trial, fault
+        found = fault_of(smaller)
+        if type(found) is type(fault):
+            trial, fault = smaller, found
+        return trial is smaller
+
+    while (half := len(trial.recipes) // 2) and any(
+        keep(replace(trial, recipes=part)) for part in (trial.recipes[:half], trial.recipes[half:])
+    ):
+        pass
+    if len(trial.recipes) == 1:
+        for step in reversed(trial.recipes[0].steps):
+            (recipe,) = trial.recipes
+            keep(replace(trial, recipes=(recipe._replace(steps=tuple(n for n in recipe.steps if n != step)),)))
+    for name in set(trial.options) - {"optimize"}:
+        keep(trial.without(name))
+    return trial, fault

@@ -1,0 +1,65 @@
+"""Verification, with the samples that it makes up, must notice nearly every small fault in generated code."""
+
+from collections import Counter
+
+import pytest
+from differential.growing import Recipe
+from differential.onnx_growing import OnnxGrower
+from differential.tflite_growing import TfliteGrower
+from differential.trials import usable_targets
+from support.seeded_faults import FAULTS, score
+
+from nncore import hooks, load
+from nncore.compiler import compile_graph
+
+LEAST_SHARE = 0.95
+
+
+class Classifier(TfliteGrower):
+    """Its softmax is saturated: the output says little more than which class won."""
+
+    def start(self):
+        x = self.conv(self.input(self.fresh(self.style, [1, 11, 9, 3])), 8, keep=True, sizes=[3, 3])
+        return self.depthwise(x, keep=True)
+
+    def grow(self, x):
+        self.values.append(self.pick(self.residual, self.bottleneck, self.pool, self.depthwise, self.pad)(x))
+
+    def choose_outputs(self):
+        logits = self.dense(self.mean(self.values[-1], keep=False), 10)
+        self.outputs.append(self.squashed("SOFTMAX", logits, "Softmax", beta=40))
+
+
+def classifier(dtype, seed):
+    return load(Classifier([Recipe(dtype, seed, (0, 1))], "tflite-micro").data)
+
+
+def assert_noticed(graphs, target, count):
+    if target not in usable_targets():
+        pytest.skip(f"{target} cannot run here")
+    outcomes, missed = Counter(), []
+    for seed, graph in enumerate(graphs):
+        more, lines = score(graph, compile_graph(graph, hooks.find_target(target)), count, seed)
+        outcomes, missed = outcomes + more, missed + lines
+    print(target, dict(sorted(outcomes.items())), *missed, sep="\n")
+    caught = [outcomes[kind, "caught"] for kind in FAULTS]
+    assert all(caught)
+    assert sum(caught) >= LEAST_SHARE * (sum(caught) + len(missed))
+
+
+@pytest.mark.parametrize("target", ["generic", "cortex-m4"])
+def test_a_few_faults_of_each_kind(target):
+    assert_noticed([classifier("int8", 0)], target, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["generic", "cortex-m4", "x86-avx2"])
+def test_many_faults(target):
+    graphs = [classifier(dtype, seed) for seed, dtype in enumerate(["int8", "int8", "int16", "float32"], 1)]
+    assert_noticed([*graphs, load(OnnxGrower([Recipe("stack", seed, (0, 1)) for seed in range(2)]).data)], target, 6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["kws-int8", "vww-int8"])
+def test_faults_in_trained_models(corpus, name):
+    assert_noticed([load(corpus / "mlperf-tiny" / name / "model.tflite")], "generic", 8)
