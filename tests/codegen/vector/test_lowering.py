@@ -92,9 +92,9 @@ def _run(lowering, lowered, arrays):
         if not operands:
             value = lowering.values(part)
             value = arrays[part.detail] if value is None else value
-        elif part.name == "lookup":
+        elif part.name.startswith("lookup"):
             assert operands[0].min() >= 0
-            value = part.table[operands[0]]
+            value = np.frombuffer(part.detail, np.uint8 if part.name == "lookup_byte" else part.dtype)[operands[0]]
         else:
             if part.name in ("truncate", "nearest"):
                 assert ((operands[0] >= -(2.0**31)) & (operands[0] < 2.0**31)).all()
