@@ -12,7 +12,7 @@ void nn_port_end(void);
 enum { TRACE = 1, RESET = 2, END = 4, END_SHIFT = 3, GUARD = 256, PAINTED_WORDS = 16384 };
 #define PAINT 0xc0dec0deu
 /* As a float32 this is a NaN, which even a weight of zero cannot hide. */
-#define GARBAGE(offset) ((offset) % 4 == 3 ? 0x7f : 0xa5)
+#define GARBAGE(offset) ((offset) % 4 == 3 ? 0x7f : 0xe5)
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
