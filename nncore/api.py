@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from nncore.codegen.affine import fit as fit_plane
 from nncore.codegen.c_text import block, c_type
 from nncore.codegen.registers import register_kernels
 from nncore.codegen.registers.assembler import (
@@ -31,7 +32,6 @@ from nncore.codegen.registers.problem import Product
 from nncore.codegen.registers.problem import describe as describe_product
 from nncore.codegen.scalar_c import ScalarPrinter
 from nncore.codegen.summed import SummingAssembler, summing_kernels
-from nncore.codegen.vector.affine import fit as fit_plane
 from nncore.errors import Failure, ModelError, ToolError, Unsupported
 from nncore.ir import Array, DType, Graph, Node, Type, Value
 from nncore.ops import (

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from functools import lru_cache
+from typing import TypeVar, cast
 
 from nncore.codegen.registers.assembler import Function, OutOfRegisters
 from nncore.target import Goal
 
 Candidate = TypeVar("Candidate")
+Printer = TypeVar("Printer", bound=Callable[..., Function])
 BYTE_PRICE: dict[Goal, float] = {"speed": 10, "ram": 10, "flash": 250}
 """How many cycles of a run one byte of flash is worth."""
 HELD = range(6)
 """Holding one more variable in a register may starve the inner loop, so each count is tried."""
+
+
+def remembered(printer: Printer) -> Printer:
+    """Layers try the same candidates again and again. Unlike `lru_cache` alone, this keeps the arguments' types."""
+    return cast(Printer, lru_cache(maxsize=1024)(printer))
 
 
 def price(function: Function, calls: float, goal: Goal) -> float:

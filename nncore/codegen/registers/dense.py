@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from nncore.codegen.c_text import block, c_type
+from nncore.codegen.geometry import Axis
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Function, Machine, OutOfRegisters
 from nncore.codegen.registers.choice import HELD, cheapest, price
@@ -18,7 +19,7 @@ from nncore.codegen.registers.finish import Finish
 from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.gather import Patch, gather_function
 from nncore.codegen.registers.padding import padded_copy
-from nncore.codegen.registers.problem import Axis, Product, describe
+from nncore.codegen.registers.problem import Product, describe
 from nncore.codegen.registers.schemes import Scheme, schemes_for
 from nncore.codegen.registers.tile import Tile, pack, tile_function
 from nncore.codegen.scalar_c import ScalarPrinter
@@ -273,7 +274,7 @@ class _Driver:
             tests = [
                 f"(unsigned){name} <= {axis.length - axis.reach}"
                 for name, axis in (("y", product.rows), ("x", product.columns))
-                if axis.is_padded
+                if axis.padded
             ]
             lines = [block(f"if ({' && '.join(tests)})", inside) + " " + block("else", lines)]
         if product.pixels < self.tile.pixels:

@@ -7,20 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from nncore.codegen.c_text import block, c_type
+from nncore.codegen.geometry import Axis
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, OutOfRegisters, Register
-from nncore.codegen.registers.choice import BYTE_PRICE, HELD, cheapest, holding, price
+from nncore.codegen.registers.choice import BYTE_PRICE, HELD, cheapest, holding, price, remembered
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
 from nncore.codegen.registers.finish import MOST_GAIN, Finish
 from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.padding import WORD, fill_word
-from nncore.codegen.registers.problem import Axis, Product, describe, headroom
+from nncore.codegen.registers.problem import Product, describe, headroom
 from nncore.codegen.registers.sums import Sums, bursts
 from nncore.codegen.registers.tile import words
 from nncore.codegen.scalar_c import ScalarPrinter
@@ -64,7 +65,7 @@ class Sweep:
     def chunks(self) -> list[list[tuple[int, ...]]]:
         """The taps of a row, in each register, for each time that registers are filled."""
         chunks: list[list[tuple[int, ...]]] = []
-        for taps in bursts(range(self.columns.taps), self.taps_held):
+        for taps in bursts(range(self.columns.size), self.taps_held):
             if not self.halves:
                 chunks.append([(tap,) for tap in taps])
             else:
@@ -75,7 +76,7 @@ class Sweep:
 
     def strips(self) -> Iterator[tuple[int, int, int]]:
         """(first position, width, repeats). Strips that meet no padding are alike."""
-        spans = [(span[0], len(span)) for span in bursts(range(self.columns.count), self.strip)]
+        spans = [(span[0], len(span)) for span in bursts(range(self.columns.positions), self.strip)]
         widths = sorted((width for _, width in spans), reverse=True)
         starts = np.cumsum([0, *widths]).tolist()
         inner = self.columns.inner
@@ -112,30 +113,30 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
 
 def _choose_sweep(machine: Machine, product: Product, form: Form, goal: Goal) -> Sweep:
     rows, columns, multiplier = product.rows, product.columns, product.outputs // product.groups
-    row_bytes = None if rows.is_padded else _row_bytes(product)
+    row_bytes = None if rows.padded else _row_bytes(product)
     plain = Sweep(
-        form, product.x_type, product.x_zero, product.inputs, multiplier, rows.taps, columns, row_bytes, I16, 3
+        form, product.x_type, product.x_zero, product.inputs, multiplier, rows.size, columns, row_bytes, I16, 3
     )
 
     def cost(sweep: Sweep, row_count: int) -> float:
-        table = _record(sweep, np.zeros((1, rows.taps, columns.taps), I32)).size * product.outputs
+        table = _record(sweep, np.zeros((1, rows.size, columns.size), I32)).size * product.outputs
         return price(_row_function(machine, sweep), row_count * multiplier, goal) + table * BYTE_PRICE[goal]
 
-    held = sorted({min(columns.taps, taps) for taps in (3, 5, 8)})
+    held = sorted({min(columns.size, taps) for taps in (3, 5, 8)})
     fits_a_byte = headroom(product.weights, product.weights) >= 24
     types = [I8] * fits_a_byte + [I16] + [I32] * (not machine.cheap_signed_loads)
     layouts = [replace(plain, w_type=dtype, taps_held=taps) for dtype in types for taps in held]
     if machine.has_halves:
         layouts = [each for each in layouts if each.w_type == I8]
-        pairs = (False, True) if columns.dilation == 1 and columns.taps > 1 else (False,)
+        pairs = (False, True) if columns.dilation == 1 and columns.size > 1 else (False,)
         layouts += [replace(plain, taps_held=taps, halves=True, pairs=pair) for taps in held for pair in pairs]
     # The layout is chosen as for a square image, so that all the bands of a split layer share their weights.
-    square = max(columns.count, _LEAST_ROWS) if rows.taps > 1 else product.batch
+    square = max(columns.positions, _LEAST_ROWS) if rows.size > 1 else product.batch
     typical = [replace(each, strip=strip, row_bytes=None) for each in layouts for strip in (1, 3, 5)]
     layout = replace(cheapest(typical, lambda sweep: cost(sweep, square)), row_bytes=row_bytes)
     room = min(len(machine.registers) + len(machine.parking) - 5, 12)
-    widths = sorted({-(-columns.count // -(-columns.count // strip)) for strip in range(1, room + 1)})
-    real_cost = partial(cost, row_count=product.batch * rows.count)
+    widths = sorted({-(-columns.positions // -(-columns.positions // strip)) for strip in range(1, room + 1)})
+    real_cost = partial(cost, row_count=product.batch * rows.positions)
     best = cheapest((replace(layout, strip=width) for width in widths), real_cost)
     return cheapest((replace(best, held=count) for count in HELD), real_cost)
 
@@ -165,7 +166,7 @@ def _pack(product: Product, finish: Finish, sweep: Sweep) -> Array:
 def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, sweep: Sweep, goal: Goal) -> Code:
     rows, columns, printer = product.rows, product.columns, ScalarPrinter()
     packed, kind = _pack(product, finish, sweep), c_type(product.x_type)
-    row_size, out_size = columns.length * product.inputs, columns.count * product.outputs
+    row_size, out_size = columns.length * product.inputs, columns.positions * product.outputs
     lines, scratch, functions = [], 0, []
 
     def call(sweep: Sweep, *arguments: str) -> str:
@@ -180,8 +181,8 @@ def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, swe
         lines.append("int32_t *const sums = (int32_t *)(void *)scratch;")
         scratch = 4 * out_size
     fixed = replace(sweep, row_bytes=_row_bytes(product))
-    step = [call(fixed, f"from + y * {row_size}")] if not rows.is_padded else []
-    if rows.is_padded:
+    step = [call(fixed, f"from + y * {row_size}")] if not rows.padded else []
+    if rows.padded:
         pad_words = -(-row_size * product.x_type.itemsize // 4)
         lines += [
             f"nn_word *const padding = (nn_word *)(void *)(scratch + {scratch});",
@@ -193,8 +194,8 @@ def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, swe
             f"window[k] = (unsigned)row < {rows.length} ? (const void *)(from + row * {row_size}) : padding;"
         )
         step = [
-            f"const void *window[{rows.taps}];",
-            block(f'_Pragma("GCC unroll 3") for (int k = 0; k < {rows.taps}; k++)', listing),
+            f"const void *window[{rows.size}];",
+            block(f'_Pragma("GCC unroll 3") for (int k = 0; k < {rows.size}; k++)', listing),
             call(sweep, "window"),
         ]
         inner = product.batch * len(rows.inner) * sweep.multiplier
@@ -202,25 +203,25 @@ def _drive(machine: Machine, layer: Layer, product: Product, finish: Finish, swe
             inside = block(f"if ((unsigned)y <= {rows.length - rows.reach})", call(fixed, f"from + y * {row_size}"))
             step = [f"{inside} {block('else', step)}"]
     if finish.form.is_plain:
-        step.append(convert_sums(layer, printer, "to - out", columns.count, ("0", product.outputs)))
+        step.append(convert_sums(layer, printer, "to - out", columns.positions, ("0", product.outputs)))
     walk = block(f"for (int y = {-rows.before}; y < {rows.end}; y += {rows.stride}, to += {out_size})", step)
     start = f"const {kind} *from = in0 + n * {rows.length * row_size};"
     lines += [
         f"{c_type(layer.output.dtype)} *to = out;",
         block(f"for (size_t n = 0; n < {product.batch}; n++)", [start, walk]),
     ]
-    at_once = columns.count if sweep.multiplier > 1 or finish.form.is_plain else sweep.strip
+    at_once = columns.positions if sweep.multiplier > 1 or finish.form.is_plain else sweep.strip
     return Code(
         "\n".join(lines),
         {"weights": packed.ravel()},
-        [*[WORD] * rows.is_padded, *functions, *printer.helpers],
+        [*[WORD] * rows.padded, *functions, *printer.helpers],
         scratch,
         {0: row_major_lead(layer, pixels=at_once)},
         variant=f"{'paired ' * sweep.pairs}strips of {sweep.strip}, {finish.form.name}",
     )
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def _row_function(machine: Machine, sweep: Sweep) -> Function:
     return holding(lambda held: _print_row(machine, sweep, held), sweep.held)
 
@@ -243,7 +244,7 @@ def _print_row(machine: Machine, sweep: Sweep, held: int) -> Function:
             jumps.append(asm.variable(jump, held > 2))
         asm.load(x, x, 0, I32)
     pixel, outputs = sweep.inputs * size, sweep.inputs * sweep.multiplier
-    record = _record(sweep, np.zeros((1, sweep.rows, columns.taps), I32)).size
+    record = _record(sweep, np.zeros((1, sweep.rows, columns.size), I32)).size
     weight_bytes = sweep.rows * sum(map(len, sweep.chunks())) * sweep.w_type.itemsize * (1 + sweep.halves)
     origin = 0
     for first, width, repeats in sweep.strips():
@@ -283,7 +284,7 @@ def _print_row(machine: Machine, sweep: Sweep, held: int) -> Function:
             with asm.opened(out, changes=True) as pointer:
                 asm.advance(pointer, (width - 1) * outputs * sweep.form.dtype.itemsize)
                 asm.settle(pointer)
-    comment = f"A row of {columns.count} by {sweep.inputs} results of a {sweep.rows} by {columns.taps} window."
+    comment = f"A row of {columns.positions} by {sweep.inputs} results of a {sweep.rows} by {columns.size} window."
     return asm.function("depthwise", comment, ["const void *rows", "const void *weights", "void *out"])
 
 

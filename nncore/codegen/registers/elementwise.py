@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from nncore.codegen.vector import affine
+from nncore.codegen import affine
 from nncore.ir.types import I32
 from nncore.ops import Scalar
 from nncore.ops.scalar import literal

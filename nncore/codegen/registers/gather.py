@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from nncore.codegen.registers.assembler import Function, Machine
+from nncore.codegen.registers.choice import remembered
 from nncore.codegen.registers.problem import Product
 from nncore.codegen.registers.schemes import Lane, Scheme
 from nncore.ir import Array
@@ -26,7 +26,7 @@ class Patch:
     def of(product: Product) -> Patch:
         rows, columns, run = product.rows, product.columns, product.weights.shape[-1]
         row_stride = rows.dilation * columns.length * product.inputs
-        both = (rows.taps, row_stride), (columns.taps, columns.dilation * product.inputs)
+        both = (rows.size, row_stride), (columns.size, columns.dilation * product.inputs)
         levels = [level for level in both if level[0] > 1]
         while levels and levels[-1][1] == run:
             run *= levels.pop()[0]
@@ -57,7 +57,7 @@ class Patch:
         return np.concatenate([numbers[:, :whole].ravel(), numbers[:, whole:].ravel()])
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def gather_function(
     machine: Machine, scheme: Scheme, patch: Patch, lanes: int, unroll: int, pixels: tuple[int, int] = (1, 0)
 ) -> Function:

@@ -44,7 +44,7 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
 
 def _tabulated(rows: Rows, slot: int, at_once: int) -> Code:
     layer = rows.layer
-    operands: list[Array] = [np.reshape(layer.constant(each), (-1, 1)) for each in range(len(layer.inputs))]
+    operands: list[Array] = [np.asarray(layer.constant(each)).reshape(-1, 1) for each in range(len(layer.inputs))]
     operands[slot] = np.arange(256, dtype=np.uint8).view(layer.inputs[slot].dtype)
     tables = np.broadcast_to(rows.expression.evaluate(*operands), (rows.run, 256))
 

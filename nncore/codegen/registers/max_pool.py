@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from itertools import groupby, product
 
 from nncore.codegen.c_text import block
+from nncore.codegen.geometry import Axis
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Assembler, Function, Machine
-from nncore.codegen.registers.problem import Axis, planar
+from nncore.codegen.registers.problem import planar
 from nncore.codegen.registers.sums import bursts
 from nncore.ir.types import I8, I32, U8
 from nncore.target import Code, Context, Declined, Layer
@@ -23,17 +24,17 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
         return Declined("it is not a maximum of bytes, or the core has no instruction for that")
     if len(layer.nodes) > 1:
         return Declined("the maps that follow are faster on their own")
-    *axes, channels = map(Axis.of, op.windows, x.type.fixed)
+    *axes, channels = map(Axis.of, x.type.fixed, op.windows)
     image = planar(1, axes)
-    if image is None or not channels.is_plain or channels.stride > 1 or channels.length < 4:
+    if image is None or not channels.passes_through or channels.stride > 1 or channels.length < 4:
         return Declined("it does not slide along one or two axes over at least four channels")
     batch, rows, columns = image
-    if rows.taps * columns.taps > _MOST_TAPS or any(0 in (taps for *_, taps in _spans(each)) for each in image[1:]):
+    if rows.size * columns.size > _MOST_TAPS or any(0 in (taps for *_, taps in _spans(each)) for each in image[1:]):
         return Declined("a window is large, or holds only padding")
-    row_bytes, out_bytes = columns.length * channels.length, columns.count * channels.length
+    row_bytes, out_bytes = columns.length * channels.length, columns.positions * channels.length
     lines, helpers = [], []
     for count, first, taps in _spans(rows):
-        unroll = 1 if context.goal == "flash" else max(_LOADS_IN_A_ROW // (rows.taps * columns.taps), 1)
+        unroll = 1 if context.goal == "flash" else max(_LOADS_IN_A_ROW // (rows.size * columns.size), 1)
         offsets = range(0, taps * rows.dilation * row_bytes, rows.dilation * row_bytes)
         function = _print_row(machine, offsets, columns, channels.length, x.dtype == I8, unroll)
         helpers.append(function.helper)
@@ -51,7 +52,7 @@ def _spans(axis: Axis) -> Iterator[tuple[int, int, int]]:
         start = position * axis.stride - axis.before
         return [offset for offset in range(0, axis.reach, axis.dilation) if 0 <= start + offset < axis.length]
 
-    for seen, group in groupby(range(axis.count), taps):
+    for seen, group in groupby(range(axis.positions), taps):
         positions = list(group)
         yield len(positions), positions[0] * axis.stride - axis.before + min(seen, default=0), len(seen)
 
@@ -72,7 +73,7 @@ def _print_row(machine: Machine, rows: range, columns: Axis, channels: int, sign
             if channels % 4:
                 _word(asm, offsets, signed, channels % 4)
             asm.advance(x, (columns.stride - 1) * channels)
-    comment = f"A row of {columns.count} by {channels} maxima of {len(rows)} by {columns.taps} bytes."
+    comment = f"A row of {columns.positions} by {channels} maxima of {len(rows)} by {columns.size} bytes."
     return asm.function("max_pool", comment, ["const void *rows", "void *out"])
 
 

@@ -10,7 +10,7 @@ from nncore.target import Helper
 
 WORD = Helper("nn_word", "typedef uint32_t __attribute__((may_alias)) nn_word;")
 
-_COPY = """/* Copies the {rows.taps} by {columns.taps} window at (y, x), with its padding. */
+_COPY = """/* Copies the {rows.size} by {columns.size} window at (y, x), with its padding. */
 static __attribute__((noinline)) void SELF(void *patch, const void *image, int y, int x, unsigned height) {{
     {unit} *to = patch;
     for (int row = y; row != y + {row_reach}; row += {rows.dilation}) {{
@@ -42,9 +42,9 @@ def padded_copy(product: Product, by_words: bool) -> Helper:
     text = _COPY.format(
         rows=rows,
         columns=columns,
-        row_reach=rows.taps * rows.dilation,
-        column_reach=columns.taps * columns.dilation,
-        unrolled_taps=columns.taps if depth == 1 and columns.taps <= 8 else 1,
+        row_reach=rows.size * rows.dilation,
+        column_reach=columns.size * columns.dilation,
+        unrolled_taps=columns.size if depth == 1 and columns.size <= 8 else 1,
         unit="nn_word" if by_words else c_type(product.x_type),
         depth=depth,
         stride=product.inputs // per_unit,

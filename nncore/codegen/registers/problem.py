@@ -5,55 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from nncore.codegen.geometry import Axis
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I16, I32, I64, U8, bits, is_integer, limits
-from nncore.ops import MatMul, Window
+from nncore.ops import MatMul
 from nncore.target import Context, Declined, Layer
-
-
-class Axis(NamedTuple):
-    """`count` positions of a window on `length` elements."""
-
-    length: int = 1
-    count: int = 1
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-
-    @staticmethod
-    def of(window: Window, length: int) -> Axis:
-        count, taps = int(window.positions(length)), int(window.size)
-        return Axis(length, count, taps, window.stride, window.dilation if taps > 1 else 1, int(window.before))
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def end(self) -> int:
-        """Where the window would begin at the position after the last."""
-        return self.count * self.stride - self.before
-
-    @property
-    def inner(self) -> range:
-        """The positions that touch no padding."""
-        first = min(-(-self.before // self.stride), self.count)
-        end = min((self.length + self.before - self.reach) // self.stride + 1, self.count)
-        return range(first, max(first, end))
-
-    @property
-    def is_padded(self) -> bool:
-        return len(self.inner) < self.count
-
-    @property
-    def is_plain(self) -> bool:
-        """Each position sees its own element alone."""
-        return self.taps == 1 and self.count == self.length and not self.is_padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +39,11 @@ class Product:
 
     @property
     def pixels(self) -> int:
-        return self.batch * self.rows.count * self.columns.count
+        return self.batch * self.rows.positions * self.columns.positions
 
     @property
     def is_padded(self) -> bool:
-        return self.rows.is_padded or self.columns.is_padded
+        return self.rows.padded or self.columns.padded
 
     @cached_property
     def matrix(self) -> Array:
@@ -120,12 +79,12 @@ def describe(layer: Layer, context: Context, most_bits: int = 8) -> Product | De
         batch, axes, groups = math.prod(shape[:-1]), [], 1
         weights = weights.reshape(weights.shape[-2:]).T
     else:
-        batch, axes, groups = shape[0], list(map(Axis.of, op.windows, shape[1:-1])), op.groups
+        batch, axes, groups = shape[0], list(map(Axis.of, shape[1:-1], op.windows)), op.groups
     image = planar(batch, axes)
     if image is None:
         return Declined("it has more than two axes of windows")
     batch, rows, columns = image
-    weights = weights.reshape(len(weights), rows.taps, columns.taps, -1)
+    weights = weights.reshape(len(weights), rows.size, columns.size, -1)
     product = Product(batch, rows, columns, groups, weights, x.dtype, op.x_zero, limits(x.dtype), bits(stored.dtype))
     if product.is_padded and not product.x_range[0] <= op.x_zero <= product.x_range[1]:
         return Declined(f"the padding {op.x_zero} is no value of {x.dtype}")
@@ -138,9 +97,9 @@ def describe(layer: Layer, context: Context, most_bits: int = 8) -> Product | De
 
 def planar(batch: int, axes: list[Axis]) -> tuple[int, Axis, Axis] | None:
     """Drops the axes that have no window. A single window ends up on the columns."""
-    axes = [axis for axis in axes if not (axis.is_plain and axis.length == 1)]
-    while axes and axes[0].is_plain:
+    axes = [axis for axis in axes if not (axis.passes_through and axis.length == 1)]
+    while axes and axes[0].passes_through:
         batch *= axes.pop(0).length
     if not axes:
-        return 1, Axis(), Axis(batch, batch)
+        return 1, Axis(), Axis.of(batch)
     return None if len(axes) > 2 else (batch, axes[0] if len(axes) == 2 else Axis(), axes[-1])

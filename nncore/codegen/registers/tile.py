@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, Register
-from nncore.codegen.registers.choice import holding
+from nncore.codegen.registers.choice import holding, remembered
 from nncore.codegen.registers.finish import Finish
 from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.schemes import Scheme, Step
@@ -65,7 +64,7 @@ def words(numbers: Array) -> Array:
     return np.ascontiguousarray(numbers).astype("<u4").ravel().view(U8)
 
 
-@lru_cache(maxsize=1024)
+@remembered
 def tile_function(machine: Machine, tile: Tile, pixels: int) -> Function:
     """Computes the first `pixels` of the tile's."""
     return holding(lambda held: _print(machine, tile, pixels, held), tile.held)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from nncore.codegen.registers.assembler import Assembler, Function, Machine, OutOfRegisters, Register, Saturate
-from nncore.codegen.registers.choice import cheapest, price
+from nncore.codegen.registers.choice import cheapest, price, remembered
 from nncore.codegen.registers.elementwise import Rows, as_rows
 from nncore.codegen.registers.sums import bursts
 from nncore.ir import Array, DType
@@ -102,7 +101,7 @@ def _never_wraps(layer: Layer, terms: Terms, addend: Array) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
+@remembered
 def _print(machine: Machine, loop: _Loop, unroll: int) -> Function:
     asm = machine(2 + len(loop.operands))
     table, *sources = asm.given[1:]

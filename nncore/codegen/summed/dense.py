@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nncore.codegen.index import Int, ceil_div, round_up, smaller
 from nncore.codegen.overlap import row_major_lead, staged_lead
 from nncore.codegen.summed.assembler import Machine
 from nncore.codegen.summed.finish import Layout, fits, write_finish
 from nncore.codegen.summed.recipe import Recipe, plan_sums
 from nncore.codegen.summed.tile import Depth, Panel, panel_function
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
-from nncore.codegen.vector.index import Int, ceil_div, round_up, smaller
 from nncore.codegen.vector.lanes import within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging, widest_copy

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from nncore.codegen.index import Int, ceil_div, smaller
 from nncore.codegen.overlap import staged_lead
 from nncore.codegen.summed.assembler import Machine
 from nncore.codegen.summed.finish import Layout, write_finish
 from nncore.codegen.summed.recipe import Recipe, plan_sums
 from nncore.codegen.summed.strip import Strip, strip_function
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
-from nncore.codegen.vector.index import Int, ceil_div, smaller
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.tile import panel_loops
@@ -76,13 +76,13 @@ class _Depthwise:
         for extra in (0, 1) if down else (0,):
             if down:
                 (axis,) = down
-                height = (ceil_div(axis.span(1), ways) + extra) * ways
-                rows = min((height - axis.span(1)) // axis.stride + 1, axis.positions, _MOST_ROWS)
+                height = (ceil_div(axis.reach, ways) + extra) * ways
+                rows = min((height - axis.reach) // axis.stride + 1, axis.positions, _MOST_ROWS)
                 strides, column, row_step = (self.staging.strides[0], channels), height, axis.stride
-                below = range(0, axis.span(1), axis.dilation)
+                below = range(0, axis.reach, axis.dilation)
             else:  # the line is folded into columns of one word
                 height, rows, strides, column, row_step, below = ways, 1, (channels, ways * channels), 1, 0, range(1)
-            taps = tuple(y + x * column for y in below for x in range(0, across.span(1), across.dilation))
+            taps = tuple(y + x * column for y in below for x in range(0, across.reach, across.dilation))
             dots = len({tap // lanes for tap in taps}) * self.planes.shape[1]
             most = max(min(_MOST_SUMS // (lanes * multiplier), most_dots // dots) // rows, 1)
             width = ceil_div(across.positions, ceil_div(across.positions, most))

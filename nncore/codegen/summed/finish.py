@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from nncore.codegen.index import Int, ceil_div
 from nncore.codegen.registers.assembler import Function, OutOfRegisters, Register
 from nncore.codegen.summed.assembler import SummingAssembler
 from nncore.codegen.summed.recipe import SUMS, Recipe, Step
-from nncore.codegen.vector.index import Int, ceil_div
 from nncore.codegen.vector.writer import Pointer, Unfit
 from nncore.ir.types import I32
 

@@ -10,14 +10,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from nncore.codegen.index import ceil_div
 from nncore.codegen.registers.assembler import Function, Register
+from nncore.codegen.registers.choice import remembered
 from nncore.codegen.summed.assembler import Machine, SummingAssembler
-from nncore.codegen.vector.index import ceil_div
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I32
 
@@ -92,7 +93,7 @@ class Strip:
         return np.pad(spaced.ravel(), (self.gap, 0))
 
 
-@lru_cache(maxsize=256)
+@remembered
 def strip_function(machine: Machine, strip: Strip, channels: int, aligned: bool) -> Function:
     """If `aligned`, all pixels start on a word."""
     asm = machine(4)

@@ -6,11 +6,11 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from nncore.codegen.registers.assembler import Function, Register
+from nncore.codegen.registers.choice import remembered
 from nncore.codegen.summed.assembler import Machine, SummingAssembler
 from nncore.ir import Array, DType
 from nncore.ir.types import I32, U8
@@ -73,7 +73,7 @@ class Panel:
         return np.hstack([np.ascontiguousarray(part).view(U8) for part in parts]).ravel()
 
 
-@lru_cache(maxsize=256)
+@remembered
 def panel_function(machine: Machine, panel: Panel) -> Function:
     return _Printer(machine(4), panel).function()
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nncore.codegen.index import Int, ceil_div, round_up
 from nncore.codegen.vector.epilogue import Epilogue, span_of
-from nncore.codegen.vector.index import Int, ceil_div, round_up
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.sweep import Sweep

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from nncore.codegen.index import Int
 from nncore.codegen.vector.across import row_blocks, transposed
-from nncore.codegen.vector.index import Int
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir.types import F32, I32, limits
 from nncore.target import Code, Context, Layer

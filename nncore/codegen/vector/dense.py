@@ -12,9 +12,9 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from nncore.codegen.index import Int, ceil_div, offset_of, round_up, smaller
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads
-from nncore.codegen.vector.index import Int, ceil_div, offset_of, round_up, smaller
 from nncore.codegen.vector.lanes import INT32, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, Product, products

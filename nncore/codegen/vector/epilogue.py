@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from nncore.codegen.index import Int, dense_strides, offset_of, round_up
 from nncore.codegen.vector import float_line
-from nncore.codegen.vector.index import Int, dense_strides, offset_of, round_up
 from nncore.codegen.vector.lanes import INT32, Span, lane_type, rounds_in_one
 from nncore.codegen.vector.lowering import Lowering
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of

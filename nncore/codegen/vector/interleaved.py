@@ -11,9 +11,9 @@ from functools import cache
 
 import numpy as np
 
+from nncore.codegen.geometry import inside
+from nncore.codegen.index import Int, round_up
 from nncore.codegen.vector.epilogue import Epilogue
-from nncore.codegen.vector.geometry import inside
-from nncore.codegen.vector.index import Int, round_up
 from nncore.codegen.vector.lanes import INT32, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Product, products

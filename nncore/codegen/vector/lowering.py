@@ -10,8 +10,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nncore.codegen import elementary
-from nncore.codegen.vector import affine, float_line
+from nncore.codegen import affine, elementary
+from nncore.codegen.vector import float_line
 from nncore.codegen.vector.lanes import INT32, Lanes, Span, within
 from nncore.codegen.vector.writer import Unfit
 from nncore.ir import Array, DType

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nncore.codegen.index import ceil_div
 from nncore.codegen.vector.epilogue import Epilogue, Operand, in_place_leads
-from nncore.codegen.vector.index import ceil_div
 from nncore.codegen.vector.lanes import lane_type
 from nncore.codegen.vector.writer import Unfit, Writer, shares
 from nncore.ops import Scalar

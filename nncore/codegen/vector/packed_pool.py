@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 
+from nncore.codegen.geometry import Axis
+from nncore.codegen.index import Int, smaller
 from nncore.codegen.overlap import row_major_lead
-from nncore.codegen.vector.geometry import Axis
-from nncore.codegen.vector.index import Int, smaller
 from nncore.codegen.vector.tile import panel_loops
 from nncore.codegen.vector.window import pool_geometry
 from nncore.codegen.vector.writer import Pointer, Unfit, Writer, shares

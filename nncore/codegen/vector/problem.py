@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from nncore.codegen.geometry import Axis, Geometry
+from nncore.codegen.index import dense_strides
 from nncore.codegen.vector.epilogue import span_of
-from nncore.codegen.vector.geometry import Axis, Geometry
-from nncore.codegen.vector.index import dense_strides
 from nncore.codegen.vector.lanes import Span
 from nncore.codegen.vector.product import Factor, Form
 from nncore.codegen.vector.writer import Unfit, shares

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nncore.codegen.vector.index import ceil_div, round_up
+from nncore.codegen.index import ceil_div, round_up
 from nncore.codegen.vector.lanes import Span, within
 from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array, DType

@@ -7,8 +7,8 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 
 from nncore.codegen.c_text import number
-from nncore.codegen.vector.geometry import Geometry, inside, strides_of
-from nncore.codegen.vector.index import Int, smaller
+from nncore.codegen.geometry import Geometry, inside, strides_of
+from nncore.codegen.index import Int, smaller
 from nncore.codegen.vector.writer import Pointer, Unfit, Writer, pointer_type
 from nncore.ir import DType
 from nncore.ir.types import F32, I32
@@ -41,7 +41,7 @@ class Staging:
         geometry, channels = self.geometry, self.geometry.channels
         lead, *others = geometry.axes
         start = lead.element(first, 0)
-        rows = writer.integer("rows", (positions - 1) * lead.stride + lead.span(1))
+        rows = writer.integer("rows", (positions - 1) * lead.stride + lead.reach)
         if not geometry.padded and self.lengths[1:] == [axis.length for axis in others]:
             self._convert(writer, target, image + start * self.strides[0], rows * self.strides[0])
         elif not others:

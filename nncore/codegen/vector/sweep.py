@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nncore.codegen.vector.geometry import Geometry, coordinates, inside
-from nncore.codegen.vector.index import Int, ceil_div, merged, offset_of, round_up, smaller
+from nncore.codegen.geometry import Geometry, coordinates, inside
+from nncore.codegen.index import Int, ceil_div, merged, offset_of, round_up, smaller
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.writer import Pointer, Writer
@@ -56,7 +56,7 @@ class Sweep:
         pixels, line = room * geometry.pixels // (geometry.image_size * itemsize), 1
         if self.staging:  # whole lines, and enough of them that few are staged twice
             line = geometry.pixels // lead.positions
-            pixels = max(pixels // line, 4 * (lead.span(1) - 1) // lead.stride, 1) * line
+            pixels = max(pixels // line, 4 * (lead.reach - 1) // lead.stride, 1) * line
         blocks = ceil_div(geometry.pixels, max(pixels, rows))
         return round_up(round_up(ceil_div(geometry.pixels, blocks), line), rows)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nncore.codegen.vector.index import Int, ceil_div, smaller
+from nncore.codegen.index import Int, ceil_div, smaller
 from nncore.codegen.vector.product import Product
 from nncore.codegen.vector.writer import Pointer, Vector, Writer
 from nncore.target.isa import Isa

@@ -6,8 +6,8 @@ import math
 import operator
 from contextlib import ExitStack
 
-from nncore.codegen.vector.geometry import strides_of
-from nncore.codegen.vector.index import ceil_div, merged, smaller
+from nncore.codegen.geometry import strides_of
+from nncore.codegen.index import ceil_div, merged, smaller
 from nncore.codegen.vector.writer import Pointer, Unfit, Writer, count_of, shares
 from nncore.target import Code, Context, Layer
 

@@ -14,11 +14,11 @@ from functools import cache
 
 import numpy as np
 
+from nncore.codegen.geometry import Axis, Geometry, coordinates, inside
+from nncore.codegen.index import Int, ceil_div, smaller
 from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.vector.epilogue import Epilogue, in_place_leads, span_of
 from nncore.codegen.vector.float_line import Line
-from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, inside
-from nncore.codegen.vector.index import Int, ceil_div, smaller
 from nncore.codegen.vector.lanes import INT32, Span, within
 from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Form, weight_form

@@ -15,9 +15,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from nncore.codegen.geometry import Axis, Geometry, coordinates, strides_of
+from nncore.codegen.index import Int, ceil_div, round_up, smaller
 from nncore.codegen.vector.epilogue import Epilogue
-from nncore.codegen.vector.geometry import Axis, Geometry, coordinates, strides_of
-from nncore.codegen.vector.index import Int, ceil_div, round_up, smaller
 from nncore.codegen.vector.interpolation import Interpolation
 from nncore.codegen.vector.lanes import INT32, within
 from nncore.codegen.vector.problem import Problem

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncore.codegen.c_text import c_type, number
+from nncore.codegen.index import Int, bracketed, named
 from nncore.codegen.scalar_c import ScalarPrinter
-from nncore.codegen.vector.index import Int, bracketed, named
 from nncore.ir import Array, DType
 from nncore.ir.types import BOOL, F32, I32, U8
 from nncore.ops import Scalar

@@ -39,7 +39,7 @@ def _count_instructions(profile: api.Profile) -> api.Cost:
 def _simulator(extensions: Sequence[str]) -> api.Runner:
     if "i8mm" in extensions:
         return api.Qemu.process(["qemu-aarch64", "-cpu", "max"], _SYSTEM_CALL)
-    return api.Unicorn("ARM64", "ARM", "MAX" if extensions else "A53", _count_instructions, _NEON_ENABLED)
+    return api.Unicorn("ARM64", "ARM", "MAX" if extensions else "A53", _count_instructions, registers=_NEON_ENABLED)
 
 
 def architecture_flag(extensions: Sequence[str]) -> str:

@@ -38,11 +38,11 @@ class _Tile:
         self.span = (pixels - 1) * columns.stride + columns.reach
         """The input columns of one tile."""
         self.pitch = -(-self.span * inputs // _WORD) * _WORD
-        self.runs = columns.taps if columns.dilation > 1 and not self.depthwise else 1
+        self.runs = columns.size if columns.dilation > 1 and not self.depthwise else 1
         """In each row of the window."""
-        self.run_bytes = inputs if self.depthwise else columns.taps // self.runs * inputs
+        self.run_bytes = inputs if self.depthwise else columns.size // self.runs * inputs
         self.copies = product.is_padded or self.run_bytes % _WORD != 0
-        self.scratch = (product.rows.taps * self.pitch + FILL_SLACK) * self.copies
+        self.scratch = (product.rows.size * self.pitch + FILL_SLACK) * self.copies
 
     @staticmethod
     def best(product: api.Product, context: api.Context) -> _Tile:
@@ -51,37 +51,39 @@ class _Tile:
 
         def cycles(tile: _Tile) -> tuple[bool, int]:
             crowds = not tile.depthwise and 2 * tile.scratch * levels.cores > (levels.memories[0].size or 0)
-            return crowds and tile.pixels > 1, -(-product.columns.count // tile.pixels) * (5 * tile.pixels + CHANNELS)
+            return crowds and tile.pixels > 1, -(-product.columns.positions // tile.pixels) * (
+                5 * tile.pixels + CHANNELS
+            )
 
-        tiles = (_Tile(product, pixels) for pixels in range(min(4, product.columns.count), 0, -1))
+        tiles = (_Tile(product, pixels) for pixels in range(min(4, product.columns.positions), 0, -1))
         return min((tile for tile in tiles if (tile.pixels - 1) * tile.apart <= FARTHEST), key=cycles)
 
     def code(self, ending: Epilogue, context: api.Context) -> api.Code:
         product, rows, columns = self.product, self.product.rows, self.product.columns
         stream = self._packed(ending)
-        blocks, across = len(stream), -(-columns.count // self.pixels)
-        units, cores = product.batch * rows.count * across * blocks, context.target.levels.cores  # type: ignore[union-attr]
+        blocks, across = len(stream), -(-columns.positions // self.pixels)
+        units, cores = product.batch * rows.positions * across * blocks, context.target.levels.cores  # type: ignore[union-attr]
         step = product.inputs * columns.dilation if self.depthwise else _WORD
         adder = dots(self.pixels, self.apart, step, product.x_type.kind == "i")
-        words = columns.taps if self.depthwise else -(-self.run_bytes // _WORD)
+        words = columns.size if self.depthwise else -(-self.run_bytes // _WORD)
         start = f"x{' + channel' * self.depthwise}"
         sums = [
             f"w = {adder.name}(sums, {start} + row * pitch + run * {product.inputs * columns.dilation}, w, {words});"
         ]
-        for name, count in ("run", self.runs), ("row", rows.taps):
+        for name, count in ("run", self.runs), ("row", rows.size):
             unrolled = "#if NN_CORE_V\n#pragma GCC unroll 3\n#endif\n" * (1 < count <= 3)
             sums = [unrolled + api.block(f"for (int32_t {name} = 0; {name} < {count}; {name}++)", sums)]
         tile = [f"int32_t sums[] = {{{', '.join([f'w[{c}]' for c in range(CHANNELS)] * self.pixels)}}};"]
         tile += [f"w += {CHANNELS};", *sums, *ending.lines]
         lines = [
-            f"const uint32_t line = place / {across}, y = line % {rows.count};",
+            f"const uint32_t line = place / {across}, y = line % {rows.positions};",
             f"uint32_t column = place % {across} * {self.pixels};",
-            *[f"if (column > {columns.count - self.pixels}) column = {columns.count - self.pixels};"]
-            * (columns.count % self.pixels != 0),
+            *[f"if (column > {columns.positions - self.pixels}) column = {columns.positions - self.pixels};"]
+            * (columns.positions % self.pixels != 0),
             *self._window(),
             f"const int32_t *w = stream + block * {stream.shape[1]};",
             f"const uint32_t count = left < {blocks} - block ? left : {blocks} - block;",
-            f"uint32_t at = (line * {columns.count} + column) * {product.outputs} + block * {CHANNELS};",
+            f"uint32_t at = (line * {columns.positions} + column) * {product.outputs} + block * {CHANNELS};",
             api.block(
                 f"for (int32_t channel = (int32_t)block * {CHANNELS}, end = channel + (int32_t)count * {CHANNELS}; "
                 f"channel != end; channel += {CHANNELS}, at += {CHANNELS})",
@@ -109,7 +111,7 @@ class _Tile:
         lines = [
             f"const int32_t top = (int32_t)y * {rows.stride} - {rows.before};",
             f"const int32_t side = (int32_t)column * {columns.stride} - {columns.before};",
-            f"const uint8_t *image = (const uint8_t *)in0 + line / {rows.count} * {rows.length * line_bytes}, *x;",
+            f"const uint8_t *image = (const uint8_t *)in0 + line / {rows.positions} * {rows.length * line_bytes}, *x;",
             f"int32_t pitch = {rows.dilation * line_bytes};",
         ]
         in_place = f"x = image + top * {line_bytes} + side * {inputs};"
@@ -121,7 +123,7 @@ class _Tile:
             inside += f" && ({last_top} - top) * {line_bytes} + ({last_side} - side) * {inputs} >= {_WORD - 1}"
         copy = f"""const int32_t skipped = side < 0 ? -side : 0;
 const int32_t stop = side > {last_side} ? {columns.length} - side : {self.span};
-for (int32_t row = 0; row < {rows.taps}; row++) {{
+for (int32_t row = 0; row < {rows.size}; row++) {{
     uint8_t *to = scratch + row * {self.pitch};
     const int32_t source = top + row * {rows.dilation};
     if (source < 0 || source >= {rows.length} || stop <= skipped) {{

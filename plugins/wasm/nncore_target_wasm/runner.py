@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from nncore import api
 
@@ -61,8 +62,7 @@ class Wasmtime(api.Runner):
             linker.define_func("host", "mark", wasmtime.FuncType([], []), lambda: marks.append(store.get_fuel()))
             try:
                 exports = linker.instantiate(store, wasmtime.Module(store.engine, image.read_bytes())).exports(store)
-                memory, start = exports["memory"], exports["start"]
-                assert isinstance(memory, wasmtime.Memory) and isinstance(start, wasmtime.Func)
+                memory, start = cast(wasmtime.Memory, exports["memory"]), cast(wasmtime.Func, exports["start"])
                 start(store)
             except (wasmtime.Trap, wasmtime.WasmtimeError) as error:
                 cause = str(error).strip().splitlines()[-1].strip()

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nncore.codegen.vector import affine, float_line
+from nncore.codegen import affine
+from nncore.codegen.vector import float_line
 from nncore.ir.types import F32, F64, I8, I32
 from nncore.ops import Rounding
 from nncore.ops.requantize import Requantization, finish

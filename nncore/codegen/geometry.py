@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import overload
 
-from nncore.codegen.vector.index import Int
+from nncore.codegen.index import Int
 from nncore.ops import Window
 
 
@@ -18,21 +18,37 @@ from nncore.ops import Window
 class Axis:
     """A window with fixed sizes, on an axis of `length`."""
 
-    length: int
+    length: int = 1
     size: int = 1
     stride: int = 1
     dilation: int = 1
     before: int = 0
-    positions: int = 0
+    positions: int = 1
 
     @staticmethod
     def of(length: int, window: Window = Window()) -> Axis:  # noqa: B008
         size, stride, dilation, before, positions = map(operator.index, (*window[:4], window.positions(length)))
-        return Axis(length, size, stride, dilation, before, positions)
+        return Axis(length, size, stride, dilation if size > 1 else 1, before, positions)
 
     def span(self, positions: int) -> int:
         """The elements that so many neighbouring windows cover."""
         return (positions - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        return self.span(1)
+
+    @property
+    def end(self) -> int:
+        """Where the window would begin at the position after the last."""
+        return self.element(self.positions, 0)
+
+    @property
+    def inner(self) -> range:
+        """The positions that touch no padding."""
+        first = min(-(-self.before // self.stride), self.positions)
+        end = min((self.length + self.before - self.reach) // self.stride + 1, self.positions)
+        return range(first, max(first, end))
 
     @property
     def padded(self) -> bool:
