@@ -81,9 +81,9 @@ class FixedPoint:
     def _read_curved(self, part: Scalar) -> Sum:
         if part.name == "select":
             (first, second), unit = self._aligned(*map(self._sum, part.operands[1:]))
-            return self._term(select(self.condition(part.operands[0]), first, second), _ROOM, unit)
+            return self._term(select(self.without_floats(part.operands[0]), first, second), _ROOM, unit)
         if part.name == "cast" and part.operands[0].dtype == BOOL:
-            return self._term(self.condition(part.operands[0]).cast(I32), 1, 1.0)
+            return self._term(self.without_floats(part.operands[0]).cast(I32), 1, 1.0)
         if part.name == "cast" and _has_no_float(whole := part.operands[0]) and bits(whole.dtype) <= 32:
             return self._term(whole, max(map(abs, limits(whole.dtype))), 1.0)
         if not is_float(part.dtype) or part.name not in ("min", "max", "abs", "mul", "div", *STEEP):
@@ -105,13 +105,13 @@ class FixedPoint:
         operands, unit = self._aligned(*sums)
         return self._term(apply(part.name, *operands), max(map(self._bound, operands)), unit)
 
-    def condition(self, part: Scalar) -> Scalar:
-        """A bool expression of floats, on the integers."""
+    def without_floats(self, part: Scalar) -> Scalar:
+        """An expression that gives bools or integers, with each comparison of floats made on the integers."""
         if _has_no_float(part):
             return part
-        if part.name in ("and", "or", "xor", "not"):
-            return apply(part.name, *map(self.condition, part.operands))
-        if part.name not in ("lt", "le", "eq") or not is_float(part.operands[0].dtype):
+        if not any(is_float(operand.dtype) for operand in part.operands):
+            return Scalar(part.name, part.dtype, tuple(map(self.without_floats, part.operands)), part.detail)
+        if part.name not in ("lt", "le", "eq"):
             raise NeedsFloat
         return apply(part.name, *self._aligned(*map(self._sum, part.operands))[0])
 

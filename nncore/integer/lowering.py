@@ -28,6 +28,7 @@ from nncore.ops import (
     ByOp,
     Call,
     Conv,
+    Cumulate,
     Gather,
     Map,
     MatMul,
@@ -37,10 +38,12 @@ from nncore.ops import (
     Reduce,
     Repeat,
     Reshape,
+    Scatter,
     Sort,
     View,
     Window,
 )
+from nncore.ops.scalar import argument
 
 _MOST_TENSORS = 8
 """That one pending expression may keep alive."""
@@ -191,9 +194,18 @@ class _Lowering:
     def bound(self, value: Value) -> float:
         return self.bounds.get(value) or float(max(map(abs, limits(value.dtype))))
 
+    def terms(self, x: Value, grid: Grid, count: int) -> tuple[Value, float]:
+        """The steps from the zero point, in a type that holds a sum of `count`; and a bound on that sum."""
+        bound = products.reach(grid) * count
+        return self.b.map(lambda x: x.cast(I32 if bound < 2**30 else I64) - int(grid.zero), x), bound
+
     def summed(self, total: Value, bound: float, scale: object, zero: object = 0) -> Pending:
         self.bounds[total] = bound
         return Pending.on_grid(total, scale, zero)
+
+
+def _is_plain(x: Value, grid: Grid) -> bool:
+    return grid.is_uniform and bits(x.dtype) <= 16
 
 
 @_rules.on(Dequantize)
@@ -228,10 +240,10 @@ def _map(self: _Lowering, node: Node) -> Pending | Value | None:
         moved = composed(node.op.expression, [sources.get(x, constants[x]) for x in node.inputs], result.shape)  # type: ignore[misc]
     if result in self.ends_quantized and result.dtype == BOOL:
         return moved
-    if self.fixed_point and result.dtype == BOOL:
+    if self.fixed_point and not is_float(result.dtype):
         with suppress(NeedsFloat):
             fixed = FixedPoint(moved, self.bound)
-            return moved.computed(self.b, fixed.condition(moved.expression), fixed.operands)
+            return moved.computed(self.b, fixed.without_floats(moved.expression), fixed.operands)
     shared = result.use_count > 1 and result not in self.ends_quantized
     if result.dtype != F32 or shared or len(moved.values) > _MOST_TENSORS:
         return moved.computed(self.b)
@@ -262,7 +274,7 @@ def _product(self: _Lowering, node: Node) -> Pending | Value | None:
 @_rules.on(Pool, Reduce)
 def _sum(self: _Lowering, node: Node) -> Pending | None:
     op, stored = node.op, self.stored(node.inputs[0])
-    if op.how != "add" or op.dtype != F32 or stored is None or not stored[1].is_uniform or bits(stored[0].dtype) > 16:
+    if op.how != "add" or op.dtype != F32 or stored is None or not _is_plain(*stored):
         return None
     x, grid = stored
     count = products.summed_count(op, x)
@@ -279,6 +291,44 @@ def _sum(self: _Lowering, node: Node) -> Pending | None:
     return self.summed(total, bound, grid.scale, counts * grid.zero)
 
 
+@_rules.on(Cumulate)
+def _running_sum(self: _Lowering, node: Node) -> Pending | None:
+    op, stored = node.op, self.stored(node.inputs[0])
+    count = node.output.shape[op.axis]
+    if (
+        op.how != "add"
+        or not self.fixed_point
+        or stored is None
+        or not _is_plain(*stored)
+        or not isinstance(count, int)
+    ):
+        return None
+    terms, bound = self.terms(*stored, count)
+    return self.summed(self.b.add(op, terms), bound, stored[1].scale)
+
+
+@_rules.on(Scatter)
+def _scatter_sum(self: _Lowering, node: Node) -> Pending | None:
+    (base, indices, updates), op = node.inputs, node.op
+    stored, count = self.stored(updates), updates.shape[op.axis]
+    if (
+        op.how != "add"
+        or not self.fixed_point
+        or stored is None
+        or not _is_plain(*stored)
+        or not isinstance(count, int)
+    ):
+        return None
+    start = self.settled(base) or self.constant(base)
+    if start is None:
+        return None
+    terms, bound = self.terms(*stored, count)
+    total = self.b.add(op, self.b.full(base.shape, 0, terms.dtype), self.real(indices), terms)
+    return composed(
+        argument(0, F32) + argument(1, F32), [self.summed(total, bound, stored[1].scale), start], base.shape
+    )
+
+
 @_rules.on(Sort)
 def _sort(self: _Lowering, node: Node) -> Value | None:
     stored = self.stored(node.inputs[0])
@@ -293,7 +343,7 @@ def _composite(self: _Lowering, node: Node) -> Pending | None:
     if integer is None or len(node.inputs) != 1 or node.output not in self.ends_quantized:
         return None
     stored = self.stored(node.inputs[0])
-    if stored is None or not stored[1].is_uniform or stored[1].scale <= 0 or bits(stored[0].dtype) > 16:
+    if stored is None or not _is_plain(*stored) or stored[1].scale <= 0:
         return None
     row = product(stored[0].shape[axis] for axis in attributes.get("axes") or [attributes.get("axis", 0)])
     if not isinstance(row, int) or not 0 < row <= LONGEST_ROW:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from nncore.errors import Unsupported, UsageError
 from nncore.integer import Grid
 from nncore.ir import Array, Graph, Node, Value
-from nncore.ir.types import F32, F64, I8
+from nncore.ir.types import F32
 from nncore.ops import Conv, constant_of
 from nncore.quantize.equalization import site_gains
 from nncore.quantize.grids import TAIL, Method, choose_grid, covering
 from nncore.quantize.layers import in_layers, is_composite, is_curve, weights_of
 from nncore.quantize.observation import Moments, Spread, probed
+from nncore.quantize.recurrence import handed_back, recurrent_sites
 from nncore.quantize.sites import Site, all_nodes, find_sites
-from nncore.quantize.weights import channel_scales, round_weights
-from nncore.quantize.widths import usual_bits
+from nncore.quantize.weights import Rounded, round_product
+from nncore.quantize.widths import Width
 
 
 class Runnable(Protocol):
@@ -31,25 +32,16 @@ Compile = Callable[[Graph], Runnable]
 """Makes a graph runnable on this computer."""
 
 
-class Rounded(NamedTuple):
-    """Weights as whole numbers in the layout of the float ones; their step, and the bias that they lack, by channel."""
-
-    steps: Array
-    scale: Array
-    correction: Array
-    real: Array
-    """The float weights that would do the same to an input without gains."""
-
-
 class Calibration:
-    def __init__(self, graph: Graph, method: Method, weight_bits: int) -> None:
-        self.graph, self.method, self.weight_bits = in_layers(graph), method, weight_bits
-        self.usual_bits: Callable[[int], dict[Site, int]] = lambda bits: usual_bits(graph, self.sites, bits)
-        self.site_of = find_sites(self.graph)
+    def __init__(self, graph: Graph, method: Method) -> None:
+        self.graph, self.method = in_layers(graph), method
+        self.site_of = find_sites(self.graph, handed_back(self.graph, find_sites(self.graph)))
+        self.recurrent = recurrent_sites(graph, self.graph, self.site_of)
         self.sites = [site for site in dict.fromkeys(self.site_of.values()) if site.values]
         if not any(site.readers for site in self.sites):
             raise Unsupported("the model computes nothing in float32, so there is nothing to quantise")
         self.spreads: dict[Value, Spread] = {}
+        self._count = 0
         self._moments: dict[Node, Moments] = {}
         self.gains, self.grid, self.rounded = cache(self._gains), cache(self._grid), cache(self._rounded)
 
@@ -73,7 +65,7 @@ class Calibration:
                 place = f"{value.producer.origin}" if value.producer and value.producer.origin else repr(value.name)
                 raise UsageError(f"on the calibration data, {place} gives NaN or infinity, which no integer can hold")
 
-    def _gains(self, site: Site, bits: int | None) -> dict[Value, Array]:
+    def _gains(self, site: Site, bits: int) -> dict[Value, Array]:
         return site_gains(site, self.spreads) if bits == 8 else {}
 
     def _grid(self, site: Site, bits: int) -> Grid:
@@ -95,35 +87,14 @@ class Calibration:
         kept = 0 if site.is_port and not leaves else sum(rows.size for rows in samples) / max(seen, 1)
         return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads), kept)
 
-    def _rounded(self, node: Node, bits: int) -> Rounded:
-        """For a product whose input has `bits`."""
-        weights, site = weights_of(node), self.site_of[node.inputs[0]]
-        assert weights is not None
-        gain = self.gains(site, bits).get(node.inputs[0], np.ones(1)).ravel()
-        gain = np.broadcast_to(gain, node.inputs[0].type.fixed[-1])
-        if isinstance(node.op, Conv):
-            groups, arranged = node.op.groups, weights
-            gain = np.tile(gain.reshape(groups, -1), int(np.prod(weights.shape[1:-1])))
-        else:
-            groups, arranged = 1, np.moveaxis(weights, -1, 0)
-            gain = np.tile(gain, int(np.prod(weights.shape[:-2])))[None]
-        w = arranged.reshape(groups, len(arranged) // groups, -1).astype(F64) / gain[:, None]
-        moments = self._moments.get(node)
-        mean, covariance = moments.result() if moments else (np.zeros_like(gain), None)
-        importance = np.ones_like(gain)
-        if covariance is not None:
-            covariance = covariance * gain[:, :, None] * gain[:, None, :]
-            importance = np.einsum("gii->gi", covariance) + np.square(mean * gain) / 16 + 1e-30
+    def _rounded(self, node: Node, width: Width) -> Rounded:
+        """For a product whose input has that width."""
+        x, bias = node.inputs[0], constant_of(node.output.uses[0][0].inputs[1])
+        assert bias is not None
+        gain = self.gains(self.site_of[x], width.bits).get(x, np.ones(1))
         # A step so fine that the bias would overflow its accumulator is of no use.
-        bias = np.abs(constant_of(node.output.uses[0][0].inputs[1])).reshape(groups, -1, 1)  # type: ignore[arg-type]
-        scale = np.maximum(channel_scales(w, importance, self.weight_bits), bias / self.grid(site, bits).scale / 2**29)
-        steps = round_weights(w / scale, covariance, moments.count if moments else 0, self.weight_bits)
-        correction = ((w - steps * scale) * (mean * gain)[:, None]).sum(2)
-        whole, real = (
-            np.moveaxis(each.reshape(arranged.shape), 0, 0 if isinstance(node.op, Conv) else -1)
-            for each in (steps.astype(I8), (steps * scale * gain[:, None]).astype(F32))
-        )
-        return Rounded(whole, scale.ravel(), correction.ravel(), real)
+        finest = np.abs(bias) / self.grid(self.site_of[x], width.bits).scale / 2**29
+        return round_product(node, gain, self._moments.get(node), finest, width.weight_bits)
 
 
 def _only_reader(site: Site, spreads: dict[Value, Spread]) -> Callable[[Array], Any] | None:

@@ -22,7 +22,21 @@ from nncore.integer.pending import Pending, as_operand
 from nncore.integer.selection import data_slots
 from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.types import F32, is_float
-from nncore.ops import Builder, Call, Concat, Conv, Map, MatMul, Pool, Reduce, Reshape, Scalar, View, constant_of
+from nncore.ops import (
+    Builder,
+    Call,
+    Concat,
+    Conv,
+    Cumulate,
+    Map,
+    MatMul,
+    Pool,
+    Reduce,
+    Reshape,
+    Scalar,
+    View,
+    constant_of,
+)
 from nncore.ops.scalar import argument
 
 _STRAIGHT = {*STEEP, "add", "sub", "neg", "mul", "div", "min", "max", "abs", "select", "cast"} | {
@@ -45,7 +59,11 @@ def is_composite(op: Any) -> bool:
 def accumulates(node: Node | None) -> bool:
     """Whether the node's integer result is far finer than any grid."""
     op = node and node.op
-    return isinstance(op, Conv | MatMul) or is_composite(op) or (isinstance(op, Pool | Reduce) and op.how == "add")
+    return (
+        isinstance(op, Conv | MatMul)
+        or is_composite(op)
+        or (isinstance(op, Pool | Reduce | Cumulate) and op.how == "add")
+    )
 
 
 def weights_of(node: Node | None) -> Array | None:
@@ -117,17 +135,22 @@ def _without_short_sums(graph: Graph) -> Graph:
 def _with_scales_last(graph: Graph) -> Graph:
     """Attention scales its queries and keys. Scaling their product instead spares each a grid."""
     for node in graph:
-        for slot in range(2 if isinstance(node.op, MatMul) and node.output.dtype == F32 else 0):
-            source = node.inputs[slot].producer
-            if source and isinstance(source.op, Map) and len(source.inputs) == 1 and source.inputs[0].dtype == F32:
-                single = as_sum(source.op.expression, source.inputs).single
-                if single and single[0].name == "argument" and not single[2]:
-                    b = Builder(graph, node, node.origin)
-                    operands = [source.inputs[0] if each == slot else x for each, x in enumerate(node.inputs)]
-                    total = b.add(node.op, *operands)
-                    node.output.replace_uses(b.apply("mul", total, single[1].astype(F32)))
-                    node = total.producer
+        if isinstance(node.op, MatMul) and node.output.dtype == F32:
+            (x, first), (w, second) = map(_unscaled, node.inputs)
+            if (x, w) != tuple(node.inputs):
+                b = Builder(graph, node, node.origin)
+                node.output.replace_uses(b.apply("mul", b.add(node.op, x, w), np.asarray(first * second, F32)))
     return graph
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    """A float tensor, and the number by which it was multiplied to give `value`."""
+    source = value.producer
+    if source and isinstance(source.op, Map) and [x.type for x in source.inputs] == [value.type]:
+        single = as_sum(source.op.expression, source.inputs).single
+        if single and single[0].name == "argument" and not single[2]:
+            return source.inputs[0], float(single[1])
+    return value, 1.0
 
 
 def _recut(graph: Graph) -> Graph:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,23 +17,22 @@ from nncore.ir.types import F32, I32, dtype_named
 from nncore.ops import Builder, Conv, Map, ReadState, Variable, WriteState, constant_of
 from nncore.quantize.calibration import Calibration
 from nncore.quantize.layers import clamped, operands_of, weights_of
-from nncore.quantize.sites import Site, is_open
+from nncore.quantize.sites import is_open
+from nncore.quantize.widths import Plan
 
 
 class Marking:
-    """`bits` has the sites that are quantised; the others stay float, and so do the products that read them."""
-
-    def __init__(self, calibration: Calibration, bits: Mapping[Site, int]) -> None:
-        self._calibration, self._bits = calibration, bits
+    def __init__(self, calibration: Calibration, plan: Plan) -> None:
+        self._calibration, self._plan = calibration, plan
         self.source = calibration.graph
         self.stored: dict[Value, Value] = {}
         """In the graph that was made last: the integers of each value that has a grid, and else its floats."""
         self._variables: dict[Variable, Variable] = {}
-        self.gains = {value: gain for site in bits for value, gain in calibration.gains(site, bits[site]).items()}
+        self.gains = {value: gain for site in plan for value, gain in calibration.gains(site, plan[site].bits).items()}
 
     def grid(self, item: Any) -> Grid | None:
         site = self._calibration.site_of.get(item)
-        return self._calibration.grid(site, self._bits[site]) if site and site in self._bits else None
+        return self._calibration.grid(site, self._plan[site].bits) if site and site in self._plan else None
 
     def is_computed(self, value: Value) -> bool:
         """Whether the value is the float result of a layer, and not an accumulator or a moved copy."""
@@ -122,8 +121,9 @@ class Marking:
             w = b.constant(node.inputs[1].op.array * gain.reshape(by_channel), F32)
             biases = b.constant(bias * gain, F32)
         else:
-            rounded = self._calibration.rounded(node, 8 * x_grid.dtype.itemsize)
-            dtype, scale = dtype_named(f"int{self._calibration.weight_bits}"), (rounded.scale * gain).astype(F32)
+            width = self._plan[self._calibration.site_of[node.inputs[0]]]
+            rounded = self._calibration.rounded(node, width)
+            dtype, scale = dtype_named(f"int{width.weight_bits}"), (rounded.scale * gain).astype(F32)
             w = b.add(Dequantize(Grid.of(dtype, scale.reshape(by_channel))), b.constant(rounded.steps, dtype))
             grid = Grid.of(I32, (x_grid.scale * scale).reshape(*[1] * (rank - 1), -1))
             whole = np.rint((bias + rounded.correction) * gain / grid.scale.ravel()).reshape(*[1] * (rank - 1), -1)

@@ -5,30 +5,33 @@ One float graph is compiled, in which a further input switches on the errors of 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nncore.integer import Grid
 from nncore.ir import Array, Graph, Node, Port, Value
 from nncore.ir.types import F32, I32, limits
-from nncore.ops import Branch, Builder, Repeat, Scalar
+from nncore.ops import Branch, Builder, Repeat
 from nncore.ops.scalar import apply, select
 from nncore.progress import tracked
 from nncore.quantize.calibration import Calibration, Compile
 from nncore.quantize.layers import weights_of
 from nncore.quantize.quality import measure
 from nncore.quantize.sites import Site, is_open
+from nncore.quantize.widths import Plan, Width
 
 _NONE = -1
 
 
 def harms(
-    calibration: Calibration, bits: Mapping[Site, int], samples: Sequence[Sequence[Array]], compile_graph: Compile
-) -> dict[tuple[Site, int], float]:
-    """For each site at its width and at 16 bits: the outputs' relative error, its readers' weights included."""
-    trials = list(dict.fromkeys((site, width) for site in bits for width in (bits[site], 16)))
-    model = compile_graph(_Switched(calibration, bits, trials).graph())
+    calibration: Calibration, plan: Plan, samples: Sequence[Sequence[Array]], compile_graph: Compile
+) -> dict[tuple[Site, Width], float]:
+    """For each site at its width and each wider one: the outputs' relative error, its readers' weights included."""
+    trials = [(site, width) for site in plan for width in plan[site].ladder]
+    model = compile_graph(_Switched(calibration, plan, trials).graph())
 
     def outputs(trial: int) -> list[Sequence[Array]]:
         model.reset()
@@ -41,8 +44,8 @@ def harms(
 
 
 class _Switched:
-    def __init__(self, calibration: Calibration, bits: Mapping[Site, int], trials: Sequence[tuple[Site, int]]) -> None:
-        self._calibration, self._bits = calibration, bits
+    def __init__(self, calibration: Calibration, plan: Plan, trials: Sequence[tuple[Site, Width]]) -> None:
+        self._calibration, self._plan = calibration, plan
         self._numbers = {trial: number for number, trial in enumerate(trials)}
 
     def graph(self) -> Graph:
@@ -79,30 +82,31 @@ class _Switched:
         results = b.node(op, *inputs).outputs
         if weights_of(node) is None:
             return results
-        site = self._calibration.site_of[node.inputs[0]]
-        rounded = self._calibration.rounded(node, self._bits[site])
-        first, last = self._numbers[site, self._bits[site]], self._numbers[site, 16]
-        changed = b.add(op, inputs[0], b.constant(rounded.real)), rounded.correction.astype(F32)
-
-        def chosen(exact: Scalar, total: Scalar, bias: Scalar, trial: Scalar) -> Scalar:
-            return select((trial >= first) & (trial <= last), total + bias, exact)
-
-        return [b.map(chosen, results[0], *changed, self._switch)]
+        site, total = self._calibration.site_of[node.inputs[0]], results[0]
+        for _, alike in itertools.groupby(self._plan[site].ladder, lambda width: width.weight_bits):
+            widths = list(alike)
+            rounded = self._calibration.rounded(node, widths[0])
+            changed = b.apply("add", b.add(op, inputs[0], b.constant(rounded.real)), rounded.correction.astype(F32))
+            total = self._in_trials(b, site, widths, changed, total)
+        return [total]
 
     def _rounded(self, b: Builder, old: Value, value: Value) -> Value:
         calibration = self._calibration
         site = calibration.site_of.get(old)
         if site is None or old not in site.sources:
             return value
-        for width in dict.fromkeys((self._bits[site], 16)):
-            grid, number = calibration.grid(site, width), self._numbers[site, width]
-            low, high = (int(limit - grid.zero) for limit in limits(grid.dtype))
-
-            def rounded(
-                x: Scalar, step: Scalar, n: Scalar, ends: tuple[int, int] = (low, high), own: int = number
-            ) -> Scalar:
-                return select(n.eq(own), apply("round_even", (x / step).clamp(*ends)) * step, x)
-
-            step = grid.scale / calibration.gains(site, width).get(old, 1)
-            value = b.map(rounded, value, np.asarray(step, F32), self._switch)
+        for bits, alike in itertools.groupby(self._plan[site].ladder, lambda width: width.bits):
+            grid = calibration.grid(site, bits)
+            changed = _on_grid(b, value, grid, calibration.gains(site, bits).get(old, 1))
+            value = self._in_trials(b, site, list(alike), changed, value)
         return value
+
+    def _in_trials(self, b: Builder, site: Site, widths: Sequence[Width], changed: Value, exact: Value) -> Value:
+        first, last = self._numbers[site, widths[0]], self._numbers[site, widths[-1]]
+        return b.map(lambda n, *choices: select((n >= first) & (n <= last), *choices), self._switch, changed, exact)
+
+
+def _on_grid(b: Builder, x: Value, grid: Grid, gain: Array | int) -> Value:
+    low, high = (int(limit - grid.zero) for limit in limits(grid.dtype))
+    steps = np.asarray(grid.scale / gain, F32)
+    return b.map(lambda x, step: apply("round_even", (x / step).clamp(low, high)) * step, x, steps)

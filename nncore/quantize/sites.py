@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,8 +77,8 @@ def _same_numbers(node: Node) -> Iterator[tuple[Any, Any]]:
             yield from zip(op.body.inputs[: op.carried], op.body.outputs, strict=False)
 
 
-def find_sites(graph: Graph) -> dict[Any, Site]:
-    """The site of each float32 value and variable that has one."""
+def find_sites(graph: Graph, tied: Iterable[tuple[Value, Value]] = ()) -> dict[Any, Site]:
+    """The site of each float32 value and variable that has one. Each pair in `tied` shares its."""
     neighbours: dict[Any, list[Any]] = {value: [] for value in graph.inputs if value.dtype == F32}
     picked: set[Any] = set()
     for node in all_nodes(graph):
@@ -91,6 +91,9 @@ def find_sites(graph: Graph) -> dict[Any, Site]:
                 neighbours.setdefault(value, []).append(origin)
                 if not _is_constant(origin):
                     neighbours.setdefault(origin, []).append(value)
+    for first, second in tied:
+        neighbours[first].append(second)
+        neighbours[second].append(first)
     sites: dict[Any, Site] = {}
     ports = {*graph.inputs, *graph.outputs}
     for start in neighbours:

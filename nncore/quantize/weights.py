@@ -2,12 +2,51 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from nncore.ir import Array
-from nncore.ir.types import F64
+from nncore.ir import Array, Node
+from nncore.ir.types import F32, F64, I8
+from nncore.ops import Conv
+from nncore.quantize.layers import weights_of
+from nncore.quantize.observation import Moments
 
 _BLOCK = 64
+
+
+class Rounded(NamedTuple):
+    """Weights as whole numbers in the layout of the float ones; their step, and the bias that they lack, by channel."""
+
+    steps: Array
+    scale: Array
+    correction: Array
+    real: Array
+    """The float weights that would do the same to an input without gains."""
+
+
+def round_product(node: Node, gain: Array, moments: Moments | None, finest: Array, bits: int) -> Rounded:
+    """`gain` is that of each input channel, and `finest` the least step for each output channel."""
+    weights = weights_of(node)
+    assert weights is not None
+    groups, out_axis = (node.op.groups, 0) if isinstance(node.op, Conv) else (1, -1)
+    arranged = np.moveaxis(weights, out_axis, 0)
+    gain = np.broadcast_to(gain.ravel(), node.inputs[0].type.fixed[-1]).reshape(groups, -1)
+    gain = np.tile(gain, int(np.prod(arranged.shape[1:-1])))
+    w = arranged.reshape(groups, len(arranged) // groups, -1).astype(F64) / gain[:, None]
+    mean, covariance = moments.result() if moments else (np.zeros_like(gain), None)
+    importance = np.ones_like(gain)
+    if covariance is not None:
+        covariance = covariance * gain[:, :, None] * gain[:, None, :]
+        importance = np.einsum("gii->gi", covariance) + np.square(mean * gain) / 16 + 1e-30
+    scale = np.maximum(channel_scales(w, importance, bits), finest.reshape(groups, -1, 1))
+    steps = round_weights(w / scale, covariance, moments.count if moments else 0, bits)
+    correction = ((w - steps * scale) * (mean * gain)[:, None]).sum(2)
+    whole, real = (
+        np.moveaxis(each.reshape(arranged.shape), 0, out_axis)
+        for each in (steps.astype(I8), (steps * scale * gain[:, None]).astype(F32))
+    )
+    return Rounded(whole, scale.ravel(), correction.ravel(), real)
 
 
 def channel_scales(w: Array, importance: Array, bits: int) -> Array:

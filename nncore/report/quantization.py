@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nncore.report.text import count, print_table, printable
+from nncore.report.text import NAME_WIDTH, count, print_table, printable, shortened
 
 _MOST_NAMES = 6
 
@@ -21,9 +21,12 @@ def describe_quantization(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]
     if "accuracy" in facts:
         yield "accuracy", f"{facts['accuracy']:.2f}%, and {facts['float_accuracy']:.2f}% in float"
     if facts["raised"]:
-        yield "raised", _listed([f"{each['name']!r} to {each['to']}" for each in facts["raised"]])
+        yield (
+            "raised",
+            _listed([f"{shortened(each['name'], NAME_WIDTH)!r} to {each['to']}" for each in facts["raised"]]),
+        )
     if facts["float_layers"]:
-        yield "in float", _listed([repr(name) for name in facts["float_layers"]])
+        yield "in float", _listed([repr(shortened(name, NAME_WIDTH)) for name in facts["float_layers"]])
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -101,6 +101,17 @@ def test_a_convolution_ends_in_a_requantisation_that_kernels_know(fixed_point):
     assert (rule.low, rule.high, rule.zero, rule.scale is None) == (3, 127, 3, fixed_point)
 
 
+@pytest.mark.parametrize("length", [600, 5000])
+def test_a_norm_of_a_long_row_stays_precise(length):
+    b = Builder()
+    x = b.add(Dequantize(Grid.of(I16, 1e-3)), b.input(None, I16, (3, length)))
+    graph = b.finish(b.add(Quantize(Grid.of(I16, 0.003)), composites.normalize(b, x, [1], 1e-5)))
+    rows = np.random.default_rng(0).integers(-32768, 32768, (3, length)).astype(I16)
+    rows[0], rows[1] = -32768, rows[1] // 4096
+    rows[0, 0] = 32767
+    assert abs(Golden(lower(graph, True)).run(rows)[0].astype(int) - Golden(graph).run(rows)[0]).max() <= 1
+
+
 def test_sums_that_could_overflow_get_64_bits():
     b = Builder()
     x = b.add(Dequantize(Grid.of(I16, 1.0)), b.input(None, I16, (1, 1024)))

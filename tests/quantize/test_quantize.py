@@ -39,6 +39,10 @@ def products(graph):
     return [node for node in all_nodes(graph) if isinstance(node.op, Conv | MatMul)]
 
 
+def weight_types(result):
+    return [constant_of(node.inputs[1]).dtype.name for node in products(result.graph())]
+
+
 def name_of(make):
     return make.__name__
 
@@ -89,8 +93,19 @@ def test_ports_say_their_grid():
 
 def test_int4_weights():
     _, _, result = example(convolutional, weights="int4")
-    assert {constant_of(node.inputs[1]).dtype.name for node in products(result.graph())} == {"int4"}
-    assert snr(result) > 18
+    assert weight_types(result) == ["int4"] * 4 and snr(result) > 18
+
+
+def test_a_floor_raises_int4_weights_before_anything_else():
+    result = example(convolutional, weights="int4", min_snr=snr(example(convolutional, weights="int4")[2]) + 2)[2]
+    assert {each["to"] for each in result.facts["raised"]} == {"int8 weights"}
+    assert set(weight_types(result)) == {"int4", "int8"}
+
+
+def test_tiny_layers_keep_8_bit_weights():
+    text = "g (float[1, 2] x) => (float[1, 80] y) { a = MatMul(x, w1) b = Relu(a) y = MatMul(b, w2) }"
+    graph = load(parse(text, **weights(w1=(2, 64), w2=(64, 80))))
+    assert weight_types(quantized(graph, samples(1, 2), weights="int4")) == ["int8", "int4"]
 
 
 @pytest.mark.parametrize("ranges", ["minmax", "percentile"])
@@ -166,6 +181,20 @@ def test_state_is_kept_in_integers():
     assert snr(result) > 25 and result.facts["float_layers"] == []
     with pytest.raises(Unsupported, match="state that outlives a run"):
         result.to_onnx()
+
+
+def test_explicit_state_can_be_handed_back_as_it_is():
+    text = """g (float[1, 8] x, float[1, 6] h) => (float[1, 3] y, float[1, 6] next) {
+        a = MatMul(x, w) b = MatMul(h, r) c = Add(a, b) next = Tanh(c) y = MatMul(next, out) }"""
+    graph = load(parse(text, **weights(w=(8, 6), r=(6, 6), out=(6, 3))))
+    integer = quantized(graph, [samples(1, 8), samples(1, 6) / 20]).graph(integer_ports=True)
+    assert [x.dtype.name for x in (*integer.inputs, *integer.outputs)] == ["int8", "int16"] * 2
+    assert integer.interface.inputs[1].scale == integer.interface.outputs[1].scale
+
+
+def test_each_sample_may_be_a_batch():
+    model, data = convolutional()
+    assert quantized(load(model), data.reshape(20, 2, 3, 8, 8)).graph().inputs[0].shape == (2, 3, 8, 8)
 
 
 def test_a_model_without_floats_is_refused():

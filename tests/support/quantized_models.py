@@ -141,4 +141,16 @@ def from_bytes():
     )
 
 
-MODELS = [from_bytes, convolutional, upsampling, transformer, recurrent, spectral, branching, embedding]
+def accumulating():
+    text = """g (float[1, 4, 6] x) => (float[1, 2, 6, 3] y) {
+        totals = CumSum(x, two)
+        image = Col2Im(totals, size, block)
+        column = Reshape(image, shape)
+        spread = Expand(column, wider)
+        y = Mul(spread, gain)
+    }"""
+    constants = {"two": 2, "size": [3, 4], "block": [2, 2], "shape": [1, 2, 6, 1], "wider": [1, 2, 6, 3]}
+    return parse(text, gain=np.float32([1, 2, 3]), **{k: np.array(v) for k, v in constants.items()}), samples(1, 4, 6)
+
+
+MODELS = [accumulating, from_bytes, convolutional, upsampling, transformer, recurrent, spectral, branching, embedding]

@@ -138,6 +138,14 @@ class _Writer:
             self.written.setdefault(value, {})[order] = name
         return self.written[value][order]
 
+    def prepared(self, x: Value, order: Order, op_type: str, *inputs: Any) -> str:
+        """A move that no `QuantizeLinear` follows is made on the integers, or ONNX Runtime would add a faulty one."""
+        if isinstance(x.op, Dequantize) and x.op.grid.is_uniform:
+            return self.mark(
+                "DequantizeLinear", self.emit(op_type, self.name(_source(x), order), *inputs), x.op.grid, ()
+            )
+        return self.emit(op_type, self.name(x, order), *inputs)
+
     def mark(self, op_type: str, x: str | Array, grid: Grid, order: Order) -> str:
         if grid.is_uniform:
             return self.emit(op_type, x, grid.scale, grid.zero.astype(grid.dtype))
@@ -207,7 +215,7 @@ def _product(w: _Writer, node: Node) -> None:
     """A bias on a grid goes into the product's own node, where runtimes look for it."""
     op, rank, user = node.op, node.output.rank, node.output.sole_user
     if node.output.dtype != F32 or op.x_zero or op.w_zero:
-        _refuse(w, node)
+        raise Unsupported("it is quantised already; give the float model, or use `nncore deploy --quantize`")
     order = _channels_first(rank) if isinstance(op, ops.Conv) else _plain(rank)
     operands = [w.name(node.inputs[0], order), _weights(w, node, order)]
     biased = argument(0, F32) + argument(1, F32)
@@ -238,7 +246,7 @@ def _pool(w: _Writer, node: Node) -> None:
     windows = [op.windows[axis] for axis in order[len(front) :]]
     if op.how not in ("max", "add") or x.dtype != F32 or len(windows) > 3:
         _refuse(w, node)
-    name = w.name(x, order) if front else w.emit("Unsqueeze", w.name(x, order), [0, 1])
+    name = w.name(x, order) if front else w.prepared(x, order, "Unsqueeze", [0, 1])
     if op.how == "max":
         name = w.emit("MaxPool", name, **_geometry(windows))
     else:
@@ -286,14 +294,14 @@ def _reshape(w: _Writer, node: Node) -> None:
 def _view(w: _Writer, node: Node) -> None:
     (x,), source = node.inputs, w.order(node.inputs[0])
     order = tuple(node.op.order.index(axis) for axis in source)
-    picks, name = [node.op.picks[axis] for axis in order], w.name(x, source)
+    picks = [node.op.picks[axis] for axis in order]
     ends = [pick.start + (pick.size * pick.step if pick.step else 1) for pick in picks]
     ends = [end if end >= 0 else -(2**62) for end in ends]  # -1 would count from the end
-    name = w.emit(
-        "Slice", name, [pick.start for pick in picks], ends, _plain(x.rank), [pick.step or 1 for pick in picks]
-    )
-    if any(pick.step == 0 for pick in picks):
-        name = w.emit("Expand", name, [pick.size for pick in picks])
+    bounds = [pick.start for pick in picks], ends, _plain(x.rank), [pick.step or 1 for pick in picks]
+    if all(pick.step for pick in picks):
+        name = w.emit("Slice", w.name(x, source), *bounds)
+    else:
+        name = w.emit("Expand", w.prepared(x, source, "Slice", *bounds), [pick.size for pick in picks])
     w.define(node.output, name, order)
 
 

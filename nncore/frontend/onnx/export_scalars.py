@@ -9,7 +9,7 @@ import numpy as np
 from onnx import helper
 
 from nncore.errors import Unsupported
-from nncore.ir.types import BOOL, I64
+from nncore.ir.types import BOOL, I32, I64
 from nncore.ops import Scalar
 from nncore.ops.scalar import apply, select
 
@@ -28,13 +28,20 @@ _SPELLED: dict[str, Callable[..., Scalar]] = {
 
 def write_expression(emit: Callable[..., str], expression: Scalar, arguments: Sequence[str]) -> str:
     """`emit(op_type, *inputs, **attributes)` adds a node, whose inputs are names or arrays."""
-    expression = expression.rewrite(lambda part: _SPELLED[part.name](*part.operands) if part.name in _SPELLED else part)
+    expression = expression.rewrite(_respelled)
     names: dict[Scalar, Any] = {}
     for part in expression.walk():
         names[part] = (
             arguments[part.detail] if part.name == "argument" else _write(emit, part, [names[x] for x in part.operands])
         )
     return names[expression] if expression.name != "literal" else emit("Identity", names[expression])
+
+
+def _respelled(part: Scalar) -> Scalar:
+    if part.name == "select" and part.dtype.kind in "biu" and part.dtype.itemsize < 4:  # ONNX Runtime has no such Where
+        condition, *choices = part.operands
+        return select(condition, *(choice.cast(I32) for choice in choices)).cast(part.dtype)
+    return _SPELLED[part.name](*part.operands) if part.name in _SPELLED else part
 
 
 def _write(emit: Callable[..., str], part: Scalar, operands: list[Any]) -> Any:

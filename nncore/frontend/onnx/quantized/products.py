@@ -116,8 +116,22 @@ def matmul(b: Builder, x: Value, *inputs: Value) -> Value:
 
 
 @operator("QGemm", domain=RUNTIME)
-def gemm(b: Builder, x: Value, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
-    x_scale, x_zero, w, w_scale, w_zero, bias, y_scale, y_zero = [*inputs, *[None] * 8][:8]
+def gemm(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value | None = None,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
     x, w = (b.transpose(each, [1, 0]) if swapped else each for each, swapped in ((x, transA), (w, transB)))
     total = matmul_integer(b, x, w, x_zero, w_zero)
     scale = _ratio(b, b.map(lambda scale: scale * alpha, x_scale), w_scale, y_scale or b.constant(1, F32))

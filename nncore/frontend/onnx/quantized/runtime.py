@@ -88,9 +88,20 @@ def _unpacked(packed: Array, bits: int, count: int) -> Array:
 
 @operator("MatMulNBits", domain=RUNTIME)
 def matmul_bits(
-    b: Builder, x: Value, *inputs: Any, K: int, N: int, block_size: int, bits: int = 4, **hints: int
+    b: Builder,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    **hints: int,
 ) -> Value:
-    packed, scales, zeros, groups, bias = [*inputs, *[None] * 5][:5]
     if groups is not None or hints.get("weight_prepacked") or (zeros is not None and zeros.dtype != U8):
         raise Unsupported("only plain blocks with integer zero points are supported; quantise with the default options")
     w = _unpacked(b.array(packed, "the weights").reshape(N, -1), bits, K).T

@@ -1,0 +1,64 @@
+"""Measures plans against the float model, and finds one that is as good as the user asks."""
+
+from __future__ import annotations
+
+from nncore.errors import Failure
+from nncore.integer import lower
+from nncore.ir import Array, Graph
+from nncore.options import QuantizeOptions
+from nncore.passes import cost
+from nncore.progress import progress
+from nncore.quantize.calibration import Calibration, Compile
+from nncore.quantize.data import Samples
+from nncore.quantize.marking import Marking
+from nncore.quantize.precision import raise_until
+from nncore.quantize.quality import Quality, measure
+from nncore.quantize.sensitivity import harms
+from nncore.quantize.sites import Site
+from nncore.quantize.widths import Plan, Width
+
+_PROBING_MACS, _MOST_PROBES = 2 * 10**11, 64
+
+
+class Judge:
+    """It runs the samples at `indices`."""
+
+    def __init__(
+        self, graph: Graph, calibration: Calibration, samples: Samples, indices: Array, compile_graph: Compile
+    ) -> None:
+        self._calibration, self._samples, self._indices, self._compile = calibration, samples, indices, compile_graph
+        self._labels = None if samples.labels is None else samples.labels[indices]
+        self._known: dict[frozenset[tuple[Site, Width]], Quality] = {}
+        with progress("Measuring the error"):
+            run = compile_graph(graph).run
+            self._exact = [run(*sample) for sample in samples.read(indices)]
+        self.in_float = measure(self._exact, self._exact, self._labels)
+
+    def quality(self, plan: Plan) -> Quality:
+        if (key := frozenset(plan.items())) not in self._known:
+            with progress("Rounding the weights and measuring the error"):
+                run = self._compile(lower(Marking(self._calibration, plan).graph(), fixed_point=True)).run
+                results = (run(*sample) for sample in self._samples.read(self._indices))
+                self._known[key] = measure(self._exact, results, self._labels)
+        return self._known[key]
+
+    def plan_that_meets(self, usual: Plan, options: QuantizeOptions) -> Plan:
+        def is_enough(plan: Plan) -> bool:
+            return self._meets(self.quality(plan), options)
+
+        if is_enough(usual):
+            return usual
+        work = 4 * len(usual) * sum(map(cost.macs, self._calibration.graph))
+        count = min(max(_PROBING_MACS // max(work, 1), 2), _MOST_PROBES)
+        probes = list(self._samples.read(self._indices[:count]))
+        plan = raise_until(usual, harms(self._calibration, usual, probes, self._compile), is_enough)
+        if not plan or not is_enough(plan):
+            raise Failure("only the float model is as good as was asked; lower --min-snr, or allow more accuracy loss")
+        return plan
+
+    def _meets(self, quality: Quality, options: QuantizeOptions) -> bool:
+        if options.min_snr is not None and min(quality.snr) < options.min_snr:
+            return False
+        if options.max_accuracy_loss is None or quality.accuracy is None or self.in_float.accuracy is None:
+            return True
+        return self.in_float.accuracy - quality.accuracy <= options.max_accuracy_loss + 1e-9
