@@ -16,7 +16,7 @@ from nncore.codegen.vector.lanes import INT32, Lanes, Span, within
 from nncore.codegen.vector.writer import Unfit
 from nncore.ir import Array, DType
 from nncore.ir.types import BOOL, F16, F32, I32, I64, U8, U32, arithmetic_type, is_float, limits
-from nncore.ops import Scalar
+from nncore.ops import Rounding, Scalar
 from nncore.ops.scalar import argument
 from nncore.target.isa import Isa
 
@@ -123,6 +123,8 @@ class Lowering(Lanes):
                 x, multiplier, shift = part.operands
                 constants = np.atleast_1d(self._known[multiplier]), self._known[shift]
                 return self.rescale(self._of(x), *constants, part.detail, part in self._rectified)
+            case "rescale" if part.dtype == I32 and part.detail is Rounding.HALF_UP and part.operands[2] in self._known:
+                return self._high_product(*map(self._of, part.operands[:2]), self._known[part.operands[2]])
         operands, dtype = [self._of(operand) for operand in part.operands], part.operands[0].dtype
         if dtype == F32:
             return self._float_operation(part, operands)
@@ -132,6 +134,14 @@ class Lowering(Lanes):
         if dtype.itemsize == 8 and part.dtype != BOOL:
             self._check_fits(result, dtype)
         return result if part.dtype == BOOL else self.wrap(result, dtype)
+
+    def _high_product(self, x: Scalar, multiplier: Scalar, shift: Array) -> Scalar:
+        """A rescale, half up, whose multiplier is computed."""
+        if shift.min() < 33:
+            raise Unfit("a computed multiplier needs a shift of more than 32")
+        least, most = (int(end) >> 32 for end in self.exact_span("mul", x, multiplier))
+        high = self.bounded(self.word("high", x, multiplier), (least, most))
+        return self.shift("shr", self.arithmetic("add", high, self.constant(1 << shift - 33)), shift - 32)
 
     def _check_fits(self, x: Scalar, dtype: DType) -> None:
         if self.span(x) == INT32 or not within(self.span(x), limits(dtype)):
