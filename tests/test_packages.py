@@ -64,7 +64,7 @@ def test_a_project_links_two_models_from_cplusplus(model, tmp_path):
 def test_the_timing_hooks_read_the_users_clock(model, tmp_path):
     nncore.deploy(model, "generic", folder := tmp_path / "out", package="platformio")
     (tmp_path / "clock.c").write_text("unsigned tick(void) { static unsigned now; return now += 7; }\n")
-    flags = ["-DNET_HOOKS=<net_timing.h>", "-DNET_TIMING_CLOCK=tick"]
+    flags = ["-DNET_TIMING", "-DNET_TIMING_CLOCK=tick"]
     assert " 7  product (MatMul)" in build_example(folder, ["examples/selftest/main.c", "../clock.c"], *flags).stdout
     for example in json.loads((folder / "library.json").read_text())["examples"]:
         assert (folder / example["base"] / example["files"][0]).is_file()

@@ -6,6 +6,7 @@ A module is imported only when its command is given, and imports the compiler on
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import os
 import signal
@@ -59,7 +60,8 @@ def main(words: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:  # such as a full disk under the temporary folder, or under standard output
         place = f"{printable_lines(error.filename)}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+        hint = "; make room for the output and in the temporary folder, or set TMPDIR" * (error.errno == errno.ENOSPC)
+        print(f"error: {place}{error.strerror or error}{hint}", file=sys.stderr)
         return Error.exit_status
     except Exception as fault:
         if os.environ.get(DEBUG_VARIABLE):

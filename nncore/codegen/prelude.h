@@ -31,6 +31,7 @@ void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_
 
 /* A layer keeps a function of its own, which keeps the stack small. */
 #if defined(__GNUC__) || defined(__clang__)
+#pragma GCC diagnostic ignored "-Woverlength-strings" /* a function in assembly is one string */
 #define NN_LAYER static __attribute__((noinline))
 #define NN_ALIGNED __attribute__((aligned(NN_ARENA_ALIGN)))
 #else
@@ -41,6 +42,8 @@ void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_
 
 #ifdef NN_HOOKS
 #include NN_HOOKS
+#elif defined(NN_TIMING) /* in a package */
+#include "nn_timing.h"
 #endif
 #ifndef NN_STEP_BEGIN
 #define NN_STEP_BEGIN(index) ((void)0)
