@@ -113,6 +113,26 @@ def maps():
     return layers
 
 
+def gates():
+    layers = Layers()
+
+    def gate(first_zero, second_zero, zero, rounding):
+        def product(x, y):
+            total = (x.cast(np.int32) - first_zero) * (y.cast(np.int32) - second_zero)
+            return finish(total.rescale(1_987_654_321, 38, rounding), zero, I8)
+
+        return product
+
+    for name, dtype, shape, numbers in (
+        ("by channel", np.int8, [1, 11], (-58, -128, -58, Rounding.TWICE)),
+        ("by element", np.int8, [70, 11], (0, 127, -128, Rounding.TWICE)),
+        ("unsigned", np.uint8, [1, 11], (5, 255, 20, Rounding.HALF_UP)),
+    ):
+        layers.start(name, "gate")
+        layers.outputs.append(layers.b.map(gate(*numbers), layers.input([70, 11]), layers.input(shape, dtype)))
+    return layers
+
+
 def max_pools():
     layers = Layers()
     for channels, dtype, window in (4, np.int8, Window(2, 2)), (11, np.uint8, same(3, 2)), (30, np.int8, same(3)):
@@ -122,4 +142,4 @@ def max_pools():
     return layers
 
 
-CORNERS = requantisations, far_offsets, left_over_pixels, narrow_weights, maps, max_pools
+CORNERS = requantisations, far_offsets, left_over_pixels, narrow_weights, maps, gates, max_pools

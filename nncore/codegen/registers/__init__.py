@@ -13,6 +13,7 @@ _GENERATORS: dict[str, tuple[type[Op], ...]] = {
     "dense": (Conv, MatMul),
     "max_pool": (Pool,),
     "weighted_sum": (Map,),
+    "gate": (Map,),
     "maps": (Map,),
 }
 
