@@ -1,4 +1,4 @@
-"""Quantised multiplications of two 8-bit tensors, as in squeeze-and-excite blocks. They finish as a dense layer does."""
+"""Quantised multiplications of two 8-bit tensors, as in squeeze-and-excite blocks."""
 
 from __future__ import annotations
 
