@@ -75,11 +75,14 @@ class _Dense:
             return ceil_div(unguarded.run, product.depth) * (length + 0.25)
 
         guards = self.frugal and (writer.lanes == 1 or self.context.goal == "ram")
-        unguarded = direct if guards else Sweep(writer, problem, Staging(geometry, problem.x.dtype, 0, 0))
+        staged = Sweep(writer, problem, Staging(geometry, problem.x.dtype, 0, 0))
+        unguarded = direct if guards else staged
         for product in sorted(products(writer, problem.x, problem.w, problem.accumulator, small), key=run_cost):
             as_it_is = (product.x.dtype, product.x.offset) == (problem.x.dtype, 0) and direct.run % product.depth == 0
             if as_it_is and (guards or not direct.guarded):
                 return product, direct
+            if product.lane == "f32" and staged.run % product.depth:
+                continue  # what lies beyond the run may be a NaN, which a weight of zero does not cancel
             if not (self.frugal and writer.lanes == 1):
                 staging = Staging(geometry, product.x.dtype, product.x.offset, problem.x.zero + product.x.offset)
                 return product, Sweep(writer, problem, staging)

@@ -131,7 +131,9 @@ class _Winograd:
                 raise Unfit("the transformed values need more than 16 bits")
             x, w = Factor(I16, 0, (-size, size)), Factor(I16, 0, limits(I16), weights)
         for product in products(self.writer, x, w, F32 if self.floats else I32, small_weights=False):
-            if product.x.dtype == x.dtype and (self.floats or product.depth > 1):
+            # What lies beyond the channels may be a NaN, which a weight of zero does not cancel.
+            suits = self.problem.channels % product.depth == 0 if self.floats else product.depth > 1
+            if product.x.dtype == x.dtype and suits:
                 return product
         raise Unfit("there is no dot product of pairs of 16 bits")
 
