@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from nncore.ir import Array, Graph, Type
+from nncore.ir import Array, Graph, Value
 from nncore.ir.types import arithmetic_type, is_float, is_integer, limits
-from nncore.ops import Map
+from nncore.ops import Concat, Map, Pad, Reshape, View
 
 KINDS = ("full", "gentle", "extremes", "lowest", "highest", "zero")
 """Noise over the whole range comes first, then what drives layers into saturation and accumulators to their ends."""
@@ -20,7 +20,7 @@ def made_up_samples(graph: Graph, count: int = len(KINDS), seed: int = 0) -> lis
     peak = LOUD if _quantises(graph) else 3.0
     return [
         [
-            _made_up(x.type, KINDS[index % len(KINDS)], zero, peak, random)
+            _made_up(x, KINDS[index % len(KINDS)], zero, peak, random)
             for x, zero in zip(graph.inputs, zeros, strict=True)
         ]
         for index in range(count)
@@ -32,13 +32,34 @@ def _quantises(graph: Graph) -> bool:
     return any(part.name == "cast" and is_integer(part.dtype) and is_float(part.operands[0].dtype) for part in parts)
 
 
-def _made_up(type: Type, kind: str, zero: int, peak: float, random: np.random.Generator) -> Array:
+def _rounding_steps(x: Value) -> list[float]:
+    """The steps to which a float input is rounded, where it is only moved before that."""
+    steps, reached = [], [x]
+    for value in reached:
+        for user, _ in value.uses:
+            if isinstance(user.op, View | Reshape | Pad | Concat) and user.output not in reached:
+                reached.append(user.output)
+            elif isinstance(user.op, Map) and any("round" in part.name for part in user.op.expression.walk()):
+                steps += [
+                    abs(float(part.operands[1].value)) ** (1 if part.name == "div" else -1)
+                    for part in user.op.expression.walk()
+                    if part.name in ("div", "mul") and part.operands[1].name == "literal"
+                    if 0 < abs(float(part.operands[1].value)) < np.inf
+                ] or [1.0]
+    return steps
+
+
+def _made_up(x: Value, kind: str, zero: int, peak: float, random: np.random.Generator) -> Array:
+    type = x.type
     shape, (low, high) = type.fixed, limits(type.dtype)
     full: Array
     gentle: Array
     if is_float(type.dtype):
         low, high = max(low, -peak), min(high, peak)
         full, gentle = random.normal(0, 1, shape), random.uniform(0, 1, shape)
+        if steps := _rounding_steps(x):  # noise alone would next to never lie halfway between two levels
+            step = random.choice(steps, shape)
+            full = np.where(random.random(shape) < 0.5, full, (np.floor(full / step) + 0.5) * step)
     else:
         reach = max(1, (high - low) // 16)
         if type.dtype.itemsize >= 4:  # mostly indices, such as tokens

@@ -95,7 +95,8 @@ class Grower(Maker):
     def image(self):
         """A batch, the sizes in space, and the channels."""
         if self.style == "sequence":
-            return 1, [self.size(24, 60), self.pick(1, 1, 3, 6)], self.pick(*CHANNELS[:11])
+            length = self.inputs[0].shape[self.time_axis] if self.inputs else self.size(24, 60)
+            return 1, [length, self.pick(1, 1, 3, 6)], self.pick(*CHANNELS[:11])
         if self.style == "funnel":
             return 1, [self.size(9, 24), self.size(4, 14)], self.pick(1, 2, 3)
         if self.chance(0.05):
@@ -120,6 +121,14 @@ class Grower(Maker):
         if self.chance(0.4):
             return tuple(shape)
         return tuple(self.pick(1, size) for size in shape[self.size(0, len(shape)) :])
+
+    def operand_shape(self, x):
+        """One that broadcasts with that of `x`. Nothing depends on the position in a sequence."""
+        if self.style == "sequence":
+            return [1 if axis == self.time_axis else self.pick(1, size) for axis, size in enumerate(x.shape)]
+        if self.style == "odd" and self.chance(0.2):
+            return [self.size(1, 3) if size == 1 else self.pick(1, size) for size in x.shape]
+        return self.narrower(x.shape)
 
     def regrouped(self, shape):
         shape, axis = list(shape) or [1], self.size(0, max(len(shape) - 1, 0))

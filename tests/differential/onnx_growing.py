@@ -38,7 +38,7 @@ class OnnxGrower(Grower):
     MOVES = {  # noqa: RUF012
         "stack": (*LAYERS, *LAYERS, *VIEWS[:5], "excite", "resize", "head", "binary", "norm", "softmax", "reduce"),
         "funnel": (*LAYERS, "resize", "excite"),
-        "sequence": (*LAYERS, "binary", "slice", "cumulate", "recurrent"),
+        "sequence": (*LAYERS, "binary", "cumulate", "recurrent"),
         "odd": (
             *VIEWS * 2,
             *["binary", "activation", "dense", "reduce"] * 4,
@@ -327,7 +327,7 @@ class OnnxGrower(Grower):
         if kind == "swish":
             return self.settled(self.op("Mul", x, self.settled(self.op("Sigmoid", x))))
         if kind == "PRelu":
-            return self.settled(self.op(kind, x, self.partner(x, self.narrower(x.shape), fixed=True)))
+            return self.settled(self.op(kind, x, self.partner(x, x.shape[1:2] + (1,) * (len(x.shape) - 2), fixed=True)))
         if kind in ("Sqrt", "Log", "Reciprocal"):
             x = self.op("Add", self.op("Abs", x), self.const(1, F32))
         if kind in ("Exp", "Softplus", "Sin"):
@@ -341,9 +341,7 @@ class OnnxGrower(Grower):
         return self.doubt(*tensors) <= Doubt.SPENT
 
     def binary(self, x):
-        shape = self.narrower(x.shape)
-        if self.style == "odd" and self.chance(0.2):
-            shape = [self.size(1, 3) if size == 1 else self.pick(1, size) for size in x.shape]
+        shape = self.operand_shape(x)
         kind, other = self.pick("Add", "Add", "Sub", "Mul", "Mul", "Min", "Max", "Div"), self.partner(x, shape)
         if kind == "Div":
             divisor = self.op("Add", self.op("Abs", self.bounded(other)), self.const(1, x.dtype))

@@ -35,7 +35,7 @@ def test_a_drawn_trial(seed, target):
         (Trial("onnxruntime", recipes("odd", range(12)), "generic", SANITIZED), "kernel loop"),
         (Trial("litert", recipes("odd", range(12)), "generic", SANITIZED), "kernel branch"),
         (Trial("litert", recipes("funnel", [0]), "generic", {"optimize": "ram", **SANITIZED}), "convolutions in bands"),
-        (Trial("litert", recipes("sequence", [1]), "generic", {"stream": {0: 1}}, pulses=2), "kernel write_state"),
+        (Trial("litert", recipes("sequence", [1]), "generic", {"stream": True}, pulses=2), "kernel write_state"),
         (Trial("onnxruntime", recipes("stack", range(3)), "native", {}, threads=3), "with threads"),
         (Trial("litert", recipes("stack", [2, 3]), "pulp-cluster", {"memory": {"l1": 6000}}), "tiled layers"),
         (Trial("litert", recipes("stack", [4, 5]), "cortex-m7", {"memory": {"tcm": 6000}}), "tiled layers"),

@@ -25,7 +25,7 @@ def assert_verified(model, target, **options):
 
 
 @on("aarch64")
-@pytest.mark.parametrize(("channels", "taps", "outputs"), [(7, 1, 9), (5, 2, 16), (33, 3, 32)])
+@pytest.mark.parametrize(("channels", "taps", "outputs"), [(7, 2, 9), (33, 3, 32), (33, 5, 9)])
 def test_no_float_beyond_a_window_is_multiplied_by_zero(target, channels, taps, outputs):
     assert_verified(single_node("Conv", [noise(1, channels, 10, 10), noise(outputs, channels, taps, taps)]), target)
 

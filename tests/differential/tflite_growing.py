@@ -29,7 +29,7 @@ class TfliteGrower(Grower):
     MOVES = {  # noqa: RUF012
         "stack": (*LAYERS, *LAYERS, *VIEWS[:5], "excite", "resize", "head", "head", "binary", "softmax", "reduce"),
         "funnel": (*LAYERS, "resize", "excite"),
-        "sequence": (*LAYERS, "binary", "slice"),
+        "sequence": (*LAYERS, "binary", "softmax"),
         "odd": (
             *VIEWS * 2,
             *["binary", "activation", "dense", "reduce"] * 4,
@@ -276,9 +276,7 @@ class TfliteGrower(Grower):
 
     def binary(self, x):
         name = self.pick("ADD", "ADD", "SUB", "MUL", "MUL", "MAXIMUM", "MINIMUM")
-        shape = self.narrower(x.shape)
-        if self.style == "odd" and self.chance(0.2):
-            shape = [self.size(1, 3) if size == 1 else self.pick(1, size) for size in x.shape]
+        shape = self.operand_shape(x)
         if name in ("ADD", "SUB", "MUL"):
             return self.arithmetic(name, x, self.partner(x, shape))
         other = self.partner(x, shape, alike=True)

@@ -34,6 +34,7 @@ class Trial:
     recipes: tuple
     target: str
     options: dict
+    """Those of `deploy`. `stream` is only a flag: it streams every input."""
     threads: int = 0
     """If there are any, a `Session` runs the file."""
     pulses: int = 1
@@ -49,6 +50,8 @@ class Trial:
         rounding = {"rounding": "litert"} if self.oracle == "litert" else {}
         inputs = list(map(np.stack, zip(*samples, strict=True)))
         options = Options(inputs=inputs, **rounding, **self.options)
+        if options.stream:
+            options = replace(options, stream=dict.fromkeys(range(len(inputs)), grown.time_axis))
         try:
             job = prepare(grown.data, options)
             if job.streamed and self.pulses > 1:
@@ -162,8 +165,8 @@ def draw_trial(seed, target):
         options["memory"], count = {"l1": nearest}, 5
         options |= {"cores": pick(1, 3, 8)} if hierarchy.most_cores > 1 else {}
     if not threads and rng.random() < 0.2:
-        options |= {"stream": {0: ORACLES[oracle].time_axis}}
-        styles, count = ("sequence",), 1
+        options["stream"] = True
+        styles, count = ("sequence",), pick(1, 3, 4)
         options |= {"memory": {"l1": 6000}} if "memory" in options else {}
     elif options.get("optimize") == "ram" and not hierarchy:
         styles, count = pick((("funnel",), 1), (("funnel",), 2), (("funnel",), 3), (styles, 6))

@@ -20,7 +20,11 @@ FAULTS = {
         r"_round_(twice|half_\w+)\(\(int64_t\)[^,\n]*, (\d+\b|\w+\[[^\]]*\])",
     ),
     "offset": (r"\[[^\]\n]* \+ \d+(?=\])", r"\b(in\d|out|weights|[xw]_\d+) \+ \([^()\n]*(?=\))", r"\[r\d+, #\d+(?=\])"),
-    "padding value": (r"memset\([^;\n]*, \(?-?\d+\)?(?=, )", r"\b(to|padding|out)\[[^\]\n]*\] = \(?-?\d[\w.]*\)?(?=;)"),
+    "padding value": (
+        r"(\w+) = [^;\n]*set1_\w+\([^;\n]*(?=\);\s+_mm\w*store[^;\n]*\b\1\b)",
+        r"memset\([^;\n]*, \(?-?\d+\)?(?=, )",
+        r"\b(to|padding|line|out)\[[^\]\n]*\] = \(?-?\d[\w.]*\)?(?=;)",
+    ),
     "tile edge": (r"for \([^;\n]*; \w+ < \w+(?=;)", r"\(unsigned\)[^<\n]* < \d+u?", r'#([2-9]|\d\d+)(?=\\n"\s+"\d+:)'),
 }
 THOROUGH_SAMPLES = 96

@@ -11,6 +11,7 @@ from support.seeded_faults import FAULTS, score
 
 from nncore import hooks, load
 from nncore.compiler import compile_graph
+from nncore.model import fix
 
 LEAST_SHARE = 0.95
 
@@ -62,4 +63,4 @@ def test_many_faults(target):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["kws-int8", "vww-int8"])
 def test_faults_in_trained_models(corpus, name):
-    assert_noticed([load(corpus / "mlperf-tiny" / name / "model.tflite")], "generic", 8)
+    assert_noticed([fix(load(corpus / "mlperf-tiny" / name / "model.tflite"))[0]], "generic", 8)
