@@ -133,6 +133,24 @@ def gates():
     return layers
 
 
+def two_activations():
+    layers = Layers()
+    for number, (x_shape, w_shape, w_type, zeros) in enumerate(
+        [
+            ([2, 3, 7, 8], [2, 1, 8, 5], np.int8, (-128, 9)),
+            ([1, 13, 11], [3, 11, 16], np.int8, (4, 0)),
+            ([6, 7], [7, 1], np.uint8, (0, 130)),
+        ]
+    ):
+        for form in "requantised", "by channel", "plain":
+            layers.start(f"{form} {number}", "varying")
+            total = layers.b.matmul(layers.input(x_shape), layers.input(w_shape, w_type), *zeros)
+            multiplier = np.int32(layers.random.integers(2**30, 2**31, w_shape[-1] if form == "by channel" else 1))
+            scaled = layers.b.map(lambda x, m: finish(x.rescale(m, 39, Rounding.TWICE), 7, I8), total, multiplier)
+            layers.outputs.append(total if form == "plain" else scaled)
+    return layers
+
+
 def max_pools():
     layers = Layers()
     for channels, dtype, window in (4, np.int8, Window(2, 2)), (11, np.uint8, same(3, 2)), (30, np.int8, same(3)):
@@ -142,4 +160,4 @@ def max_pools():
     return layers
 
 
-CORNERS = requantisations, far_offsets, left_over_pixels, narrow_weights, maps, gates, max_pools
+CORNERS = requantisations, far_offsets, left_over_pixels, narrow_weights, maps, gates, two_activations, max_pools

@@ -11,6 +11,7 @@ from nncore.target import Code, Context, Declined, Kernel, Layer
 _GENERATORS: dict[str, tuple[type[Op], ...]] = {
     "depthwise": (Conv,),
     "dense": (Conv, MatMul),
+    "varying": (MatMul,),
     "max_pool": (Pool,),
     "weighted_sum": (Map,),
     "gate": (Map,),

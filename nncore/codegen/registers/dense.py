@@ -23,6 +23,7 @@ from nncore.codegen.registers.problem import Product, describe
 from nncore.codegen.registers.schemes import Scheme, schemes_for
 from nncore.codegen.registers.tile import Tile, pack, tile_function
 from nncore.codegen.scalar_c import ScalarPrinter
+from nncore.ir import Array
 from nncore.target import Code, Context, Declined, Goal, Helper, Layer
 
 _UNROLLS = 1, 2, 3, 4, 6, 8, 16
@@ -40,13 +41,13 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     if isinstance(finish, Declined):
         return finish
     try:
-        tile = _choose_tile(machine, product, finish.form, context.goal, layer)
-        return _Driver(machine, layer, product, finish, tile, context.goal).code()
+        tile = choose_tile(machine, product, finish.form, context.goal, layer)
+        return Driver(machine, layer, product, finish, tile, context.goal).code()
     except OutOfRegisters:
         return Declined("no tile fits the registers")
 
 
-def _choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, layer: Layer) -> Tile:
+def choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, layer: Layer) -> Tile:
     """The packing of the weights is chosen for many pixels, so that all the bands of a split layer share it."""
     patch, outputs = Patch.of(product), product.outputs // product.groups
     free_scratch = max(_FREE_SCRATCH, (layer.inputs[0].type.nbytes + layer.output.type.nbytes) // 2)
@@ -99,7 +100,7 @@ def _last_function(machine: Machine, tile: Tile, pixels: int) -> Function:
 
 
 @dataclass
-class _Driver:
+class Driver:
     """Writes the C that walks the pixels."""
 
     machine: Machine
@@ -118,13 +119,7 @@ class _Driver:
         order = np.arange(tile.depth) if scheme.direct else Patch.of(product).order(scheme.step)
         groups = [slice(start, start + tile.outputs) for start in range(0, product.outputs, tile.outputs)]
         packed = [pack(tile, product.matrix[each][:, order], self.finish.part(each), product.x_zero) for each in groups]
-        self._reserve(tile.scratch)
-        if tile.form.is_plain:
-            self._declare("int32_t", "sums", 4 * tile.pixels * tile.outputs)
-        if scheme.has_pixel_term:
-            self._declare("uint32_t", "terms", 4 * tile.pixels)
-        in_line = product.batch == 1 and product.rows == Axis() and not product.is_padded
-        walk = self._walk_line() if in_line and not scheme.direct else self._walk_windows()
+        walk = self.walk()
         lines = [f"const {c_type(product.x_type)} *from = in0;", f"{c_type(self.layer.output.dtype)} *to = out;", *walk]
         buffered = (not scheme.direct or self._stages or tile.form.is_plain) and not self._first
         lead = {0: row_major_lead(self.layer, pixels=tile.pixels - self._first, buffered=buffered)}
@@ -132,9 +127,24 @@ class _Driver:
             lines[0] = lines[0].replace("in0", f"in0 + g * {product.weights.shape[-1]}")
             lines.insert(0, f"const uint8_t *weights = all_weights + g * {len(packed[0])};")
             lines, lead = [block(f"for (size_t g = 0; g < {product.groups}; g++)", lines)], {}
+        return self.finished(lines, {"all_weights" if product.groups > 1 else "weights": np.concatenate(packed)}, lead)
+
+    def walk(self) -> list[str]:
+        """Statements that read `from` and `weights`, and write to `to`."""
+        product, tile = self.product, self.tile
+        self._reserve(tile.scratch)
+        if tile.form.is_plain:
+            self.declare("int32_t", "sums", 4 * tile.pixels * tile.outputs)
+        if tile.scheme.has_pixel_term:
+            self.declare("uint32_t", "terms", 4 * tile.pixels)
+        in_line = product.batch == 1 and product.rows == Axis() and not product.is_padded
+        return self._walk_line() if in_line and not tile.scheme.direct else self._walk_windows()
+
+    def finished(self, lines: list[str], constants: dict[str, Array], lead: dict[int, int]) -> Code:
+        product, tile, scheme = self.product, self.tile, self.tile.scheme
         return Code(
             "\n".join([*self.declarations, *lines]),
-            {"all_weights" if product.groups > 1 else "weights": np.concatenate(packed)},
+            constants,
             [*self.helpers, *self.printer.helpers],
             self.scratch,
             lead,
@@ -162,7 +172,7 @@ class _Driver:
         start, self.scratch = self.scratch, self.scratch + size + -size % 4
         return start
 
-    def _declare(self, kind: str, name: str, size: int) -> None:
+    def declare(self, kind: str, name: str, size: int) -> None:
         self.declarations.append(f"{kind} *const {name} = ({kind} *)(void *)(scratch + {self._reserve(size)});")
 
     def _name(self, helper: Helper) -> str:
@@ -227,7 +237,7 @@ class _Driver:
         rows, columns, kind = product.rows, product.columns, c_type(product.x_type)
         source, copy = f"from + (y * {columns.length} + x) * {product.inputs}", ""
         if self._stages:
-            self._declare(kind, "patch", patch.size * product.x_type.itemsize)
+            self.declare(kind, "patch", patch.size * product.x_type.itemsize)
             copy = f"{self._name(padded_copy(product, self._by_words))}(patch, from, y, x, {rows.length});"
         if tile.scheme.direct:
             step = self._step_direct(*((copy, "patch") if copy else ("", source)))

@@ -18,5 +18,6 @@ WITH_FPU = api.SCALAR.extended(
     api.Instruction("dot", ("f32",) * 3, "{0} + nn_product({1}, {2})", needs=(_PRODUCT,)),
     name="scalar with an FPU",
     in_order=True,
-    spans={"f32": 0.45},  # there are 32 registers for floats, beside the 12 for integers
+    registers=10,  # two more hold pointers
+    spans={"f32": 0.41},  # there are 32 further registers for floats
 )

@@ -28,6 +28,7 @@ def _length(code: bytes) -> int:
 RV32IMC = api.Target(
     "rv32imc",
     "32-bit RISC-V with the M and C extensions",
+    isa=api.SCALAR.extended(registers=21),
     kernels=api.register_kernels(Rv32),
     toolchain=api.Toolchain(
         "riscv64-unknown-elf-gcc",
