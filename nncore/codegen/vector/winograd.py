@@ -70,16 +70,24 @@ def _entries(scheme: Scheme) -> int:
 
 
 def _cost(writer: Writer, problem: Problem, scheme: Scheme) -> float:
-    """In dot products, for one image. The transforms' costs are fitted to timings."""
+    """In dot products, for one image. The transforms' costs are fitted to timings.
+
+    A planar dot product is several `steps`, beside which all else costs less.
+    """
     members, entries = 1 if problem.accumulator == F32 else 2, _entries(scheme)
+    planar = (word for word in writer.isa if word.name == "dot" and Lane.of(word.operands[2]).planar)
+    steps = max((word.length for word in planar if Lane.of(word.operands[2]).dtype.itemsize == 4 // members), default=1)
     patches = math.prod(
         ceil_div(size, axis.outputs) for size, axis in zip(problem.geometry.positions, scheme, strict=True)
     )
     inputs, outputs = ceil_div(problem.channels, writer.lanes * members), ceil_div(problem.columns, writer.lanes)
     weight_vectors = entries * ceil_div(problem.channels, members) * outputs
+    dots = entries * ceil_div(problem.channels, max(members, steps)) * outputs
     cached = weight_vectors * 4 * writer.lanes <= writer.isa.caches[1] // 2
     effort = entries * (2 + sum(axis.size for axis in scheme) / 2)
-    return patches * (weight_vectors + effort * (inputs + 1.3 * outputs)) + weight_vectors * (1 if cached else 8)
+    return (
+        patches * dots + (patches * effort * (inputs + 1.3 * outputs) + weight_vectors * (1 if cached else 8)) / steps
+    )
 
 
 class _Winograd:
