@@ -124,7 +124,8 @@ class Lowering(Lanes):
                 constants = np.atleast_1d(self._known[multiplier]), self._known[shift]
                 return self.rescale(self._of(x), *constants, part.detail, part in self._rectified)
             case "rescale" if part.dtype == I32 and part.detail is Rounding.HALF_UP and part.operands[2] in self._known:
-                return self._high_product(*map(self._of, part.operands[:2]), self._known[part.operands[2]])
+                x, multiplier, shift = part.operands
+                return self._high_product(self._of(x), self._of(multiplier), self._known[shift])
         operands, dtype = [self._of(operand) for operand in part.operands], part.operands[0].dtype
         if dtype == F32:
             return self._float_operation(part, operands)
