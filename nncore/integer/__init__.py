@@ -1,5 +1,6 @@
 """Turns float graphs that say where they are quantised into integer kernels. Importers and the quantiser share it."""
 
+from nncore.integer import rules  # noqa: F401  (it registers its rules)
 from nncore.integer.lowering import lower
 from nncore.integer.marks import Dequantize, Grid, Quantize
 

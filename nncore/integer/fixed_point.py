@@ -49,7 +49,7 @@ class FixedPoint:
 
     def rounded(self, expression: Scalar, unit: Array) -> Scalar:
         """`expression / unit` as the nearest int32."""
-        steps = self._sum(expression) * (1 / unit.astype(F64))
+        steps = self._narrowed(self._sum(expression) * (1 / unit.astype(F64)))
         largest = self._magnitude(steps).max()
         if not steps.terms or not largest < 2.0**52:
             raise NeedsFloat
@@ -65,6 +65,15 @@ class FixedPoint:
             slack = NEGLIGIBLE * 2.0**shift
             result = self._added((steps + Sum({}, np.asarray(0.5))) * 2.0**shift, wide, slack) >> shift
         return (result if largest < _ROOM else result.clamp(-int(_ROOM), int(_ROOM))).cast(I32)
+
+    def _narrowed(self, steps: Sum) -> Sum:
+        """An int64 without a bound, such as a mask, may be clamped where it lies beyond every grid anyway."""
+        if (single := steps.single) and single[0].dtype == I64 and self._bound(single[0]) > 2.0**62:
+            term, factor, bias = single
+            reach = float(np.ceil(np.abs(bias) + 2.0**17 / np.maximum(np.abs(factor), 1e-30)).max())
+            if reach < _ROOM:
+                return self._term(term.clamp(-int(reach), int(reach)).cast(I32), reach, factor) + Sum({}, steps.offset)
+        return steps
 
     @staticmethod
     def _slack(factor: Array) -> Array:

@@ -38,6 +38,11 @@ class Grid:
     def is_uniform(self) -> bool:
         return self.scale.ndim == self.zero.ndim == 0
 
+    @property
+    def ends(self) -> Array:
+        """The least and the greatest real value of a uniform grid."""
+        return self.dequantize(np.array(limits(self.dtype)))
+
     def same(self, other: Grid) -> bool:
         equal = np.array_equal(self.scale, other.scale) and np.array_equal(self.zero, other.zero)
         return equal and self.dtype == other.dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from nncore.model import batch_names, fix, is_fixed, rebind
 from nncore.ops import ReadState
 from nncore.options import QuantizeOptions
 from nncore.progress import progress, tracked
-from nncore.quantize.calibration import Calibration, Compile
+from nncore.quantize.calibration import Calibration, Compile, Width
 from nncore.quantize.data import DataSet, Samples, open_data
 from nncore.quantize.judge import Judge
+from nncore.quantize.layers import weights_of
 from nncore.quantize.marking import Marking
 from nncore.quantize.result import Quantized, float_layers
-from nncore.quantize.widths import Width, usual_plan
+from nncore.quantize.sites import Site
+from nncore.quantize.widths import usual_plan
 from nncore.samples import output_names
 
 __all__ = ["Quantized", "quantize_graph"]
@@ -27,6 +30,8 @@ _FEWEST_TO_HOLD_OUT = 20
 _MOST_HELD_OUT = 2000
 _MOST_OUTPUT_BYTES = 2**27
 _VERIFIED = 6
+_POOR = 10
+"""Decibels."""
 
 
 def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compile) -> Quantized:
@@ -47,9 +52,7 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compil
             calibration = Calibration(graph, options.ranges)
         calibration.observe(tracked(samples.read(used), len(used), "Calibrating"), len(used), compile_graph)
         judge = Judge(graph, calibration, samples, judged, compile_graph)
-        usual = usual_plan(
-            calibration.sites, calibration.recurrent, int(options.quantize[3:]), int(options.weights[3:])
-        )
+        usual = usual_plan(calibration, int(options.quantize[3:]), int(options.weights[3:]))
         plan, probes = judge.plan_that_meets(usual, options), list(samples.read(judged[:_VERIFIED]))
     marking, quality = Marking(calibration, plan), judge.quality(plan)
     facts: dict[str, Any] = {
@@ -61,20 +64,22 @@ def quantize_graph(graph: Graph, options: QuantizeOptions, compile_graph: Compil
         "outputs": [
             {"name": name, "snr": round(snr, 2)} for name, snr in zip(output_names(graph), quality.snr, strict=True)
         ],
-        "raised": [
-            {"name": site.name, "to": _step(usual[site], plan.get(site))}
-            for site in usual
-            if plan.get(site) != usual[site]
-        ],
+        "raised": [step for site in usual for step in _steps(site, usual[site], plan.get(site))],
         "float_layers": list(dict.fromkeys(float_layers(lower(marking.graph(integer_ports=True), fixed_point=True)))),
     }
     if samples.labels is not None:
         facts |= {"accuracy": quality.accuracy, "float_accuracy": judge.in_float.accuracy}
+    if min(quality.snr) < _POOR and options.min_snr is None and options.max_accuracy_loss is None:
+        notes.append("the error is large; `nncore compare` shows where it comes in, and --min-snr DB limits it")
     return Quantized(marking, facts, notes, probes)
 
 
-def _step(old: Width, new: Width | None) -> str:
-    return "float32" if new is None else "int8 weights" if new.bits == old.bits else "int16"
+def _steps(site: Site, old: Width, new: Width | None) -> Iterator[dict[str, str]]:
+    if new is None or new.bits != old.bits:
+        yield {"name": site.name, "to": "int16" if new else "float32"}
+    if new and new.weight_bits != old.weight_bits:
+        products = (node for node, _ in site.readers if weights_of(node) is not None)
+        yield from ({"name": node.origin.name if node.origin else site.name, "to": "int8 weights"} for node in products)
 
 
 def _fixed_by(data: DataSet, graph: Graph) -> Graph:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from nncore.ir.types import F32
 from nncore.ops import Conv, constant_of
 from nncore.quantize.equalization import site_gains
 from nncore.quantize.grids import TAIL, Method, choose_grid, covering
-from nncore.quantize.layers import in_layers, is_composite, is_curve, weights_of
+from nncore.quantize.layers import is_composite, is_curve, weights_of
 from nncore.quantize.observation import Moments, Spread, probed
+from nncore.quantize.quality import decibels, energies
 from nncore.quantize.recurrence import handed_back, recurrent_sites
+from nncore.quantize.recut import in_layers
 from nncore.quantize.sites import Site, all_nodes, find_sites
 from nncore.quantize.weights import Rounded, round_product
-from nncore.quantize.widths import Width
 
 
 class Runnable(Protocol):
@@ -30,6 +31,18 @@ class Runnable(Protocol):
 
 Compile = Callable[[Graph], Runnable]
 """Makes a graph runnable on this computer."""
+
+
+class Width(NamedTuple):
+    """Of a site, and of the weights of the products that read it."""
+
+    bits: int
+    weight_bits: int
+
+    @property
+    def ladder(self) -> list[Width]:
+        """Itself and each wider one, in the order of their cost."""
+        return list(dict.fromkeys([self, Width(self.bits, 8), Width(16, 8)]))
 
 
 class Calibration:
@@ -44,6 +57,19 @@ class Calibration:
         self._count = 0
         self._moments: dict[Node, Moments] = {}
         self.gains, self.grid, self.rounded = cache(self._gains), cache(self._grid), cache(self._rounded)
+
+    def only_reader(self, site: Site) -> Callable[[Array], Any] | None:
+        """The curve or the softmax that alone reads a site, as a function of its rows."""
+        readers = [node for node, _ in site.readers]
+        if site.is_port or len(readers) != 1 or len(site.sources) != 1:
+            return None
+        node, source = readers[0], site.sources[0]
+        if is_curve(node) and len(node.inputs) == 1:
+            return node.op.expression.evaluate
+        along_rows = is_composite(node.op) and dict(node.op.attributes).get("axis") == source.rank - 1
+        if along_rows and node.op.name == "softmax" and node.inputs[0] is source and self.spreads[source].channels > 1:
+            return _softmax
+        return None
 
     def observe(self, samples: Iterable[Sequence[Array]], count: int, compile_graph: Compile) -> None:
         self._count = count
@@ -65,6 +91,14 @@ class Calibration:
                 place = f"{value.producer.origin}" if value.producer and value.producer.origin else repr(value.name)
                 raise UsageError(f"on the calibration data, {place} gives NaN or infinity, which no integer can hold")
 
+    def rounding_snr(self, site: Site, bits: int) -> float:
+        """What the site's grid alone leaves of it, or of the result of the curve that reads it."""
+        grid, reader, totals = self.grid(site, bits), self.only_reader(site) or np.asarray, np.zeros(2)
+        for value in site.sources:
+            rows, gain = self.spreads[value].rows, self.gains(site, bits).get(value, np.ones(1)).ravel().astype(F32)
+            totals += energies(reader(rows), reader(grid.dequantize(grid.quantize(rows * gain)) / gain))
+        return decibels(*totals)
+
     def _gains(self, site: Site, bits: int) -> dict[Value, Array]:
         return site_gains(site, self.spreads) if bits == 8 else {}
 
@@ -85,7 +119,7 @@ class Calibration:
             method = "widen" if leaves and method == "mse" and self._count >= TAIL else "minmax"
         seen = sum(self.spreads[value].seen * self.spreads[value].channels for value in site.sources)
         kept = 0 if site.is_port and not leaves else sum(rows.size for rows in samples) / max(seen, 1)
-        return choose_grid(samples, float(low), float(high), bits, method, _only_reader(site, self.spreads), kept)
+        return choose_grid(samples, float(low), float(high), bits, method, self.only_reader(site), kept)
 
     def _rounded(self, node: Node, width: Width) -> Rounded:
         """For a product whose input has that width."""
@@ -97,20 +131,6 @@ class Calibration:
         return round_product(node, gain, self._moments.get(node), finest, width.weight_bits)
 
 
-def _only_reader(site: Site, spreads: dict[Value, Spread]) -> Callable[[Array], Any] | None:
-    """The curve or the softmax that alone reads a site, as a function of its rows."""
-    readers = [node for node, _ in site.readers]
-    if site.is_port or len(readers) != 1 or len(site.sources) != 1:
-        return None
-    node, source = readers[0], site.sources[0]
-    if is_curve(node) and len(node.inputs) == 1:
-        return node.op.expression.evaluate
-    along_rows = is_composite(node.op) and dict(node.op.attributes).get("axis") == source.rank - 1
-    if along_rows and node.op.name == "softmax" and node.inputs[0] is source and spreads[source].channels > 1:
-        return _softmax
-    return None
-
-
 def _softmax(rows: Array) -> Array:
-    powers = np.exp(rows - rows.max(1, keepdims=True))
-    return powers / powers.sum(1, keepdims=True)
+    powers = np.exp(rows - rows.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)

@@ -60,7 +60,7 @@ def choose_grid(
     error = (
         _plain_error(values, low, high, kept if method == "mse" else kept / _CLIPPING_WEIGHT)
         if reader is None
-        else _error_after(reader, samples)
+        else _error_after(reader, samples, low, high)
     )
     if bits == 16:
         return min((covering(low * part, high * part, bits) for part in _FRACTIONS[::4]), key=error)
@@ -72,11 +72,6 @@ def choose_grid(
         if high:
             best_high = min(high * parts, key=lambda end: error(covering(best_low, end, bits)))
     return covering(best_low, best_high, bits)
-
-
-def _ends(grid: Grid) -> Array:
-    limits = np.iinfo(grid.dtype)
-    return grid.dequantize(np.array([limits.min, limits.max]))
 
 
 def _plain_error(values: Array, least: float, most: float, kept: float) -> Callable[[Grid], float]:
@@ -95,7 +90,7 @@ def _plain_error(values: Array, least: float, most: float, kept: float) -> Calla
         return 2 * decay**2 * math.exp(-margin / decay) if decay else 0.0
 
     def error(grid: Grid) -> float:
-        low, high = _ends(grid)
+        low, high = grid.ends
         first, last = np.searchsorted(ordered, [low, high])
         clipped = np.square(ordered[:first] - low).sum() + np.square(ordered[last:] - high).sum()
         clipped += kept * (unseen(least - low, decays[0]) + unseen(high - most, decays[1]))
@@ -104,20 +99,23 @@ def _plain_error(values: Array, least: float, most: float, kept: float) -> Calla
     return error
 
 
-def _error_after(reader: Callable[[Array], Array], samples: Sequence[Array]) -> Callable[[Grid], float]:
+def _error_after(
+    reader: Callable[[Array], Array], samples: Sequence[Array], low: float, high: float
+) -> Callable[[Grid], float]:
     rows = np.concatenate(samples)
     extreme = np.argsort(rows.max(1) - rows.min(1) if rows.shape[1] > 1 else np.abs(rows[:, 0]))[::-1]
-    rows = rows[extreme[:: -(-rows.size // 2**13)]]
-    exact = reader(rows)
+    # The samples seldom hold the extremes. The second peak gives a softmax something to tell the first from.
+    ends = np.zeros((2, rows.shape[1]), rows.dtype)
+    ends[:, 0], ends[1, 1:2] = (low, high), high * 0.9
+    rows = np.concatenate([ends, rows[extreme[:: -(-rows.size // 2**13)]]])
+    with np.errstate(all="ignore"):
+        exact = reader(rows)
 
     def error(grid: Grid) -> float:
-        rounded, clipped = reader(grid.dequantize(grid.quantize(rows))), reader(np.clip(rows, *_ends(grid)))
         with np.errstate(all="ignore"):
-            total = (
-                np.square(rounded - clipped, dtype=F64).sum()
-                + _CLIPPING_WEIGHT * np.square(clipped - exact, dtype=F64).sum()
-            )
-        return float(np.nan_to_num(total, nan=np.inf))
+            rounded, clipped = reader(grid.dequantize(grid.quantize(rows))), reader(np.clip(rows, *grid.ends))
+            errors = np.square(rounded - clipped, dtype=F64) + _CLIPPING_WEIGHT * np.square(clipped - exact, dtype=F64)
+        return float(np.nan_to_num(errors[np.isfinite(exact)].sum(), nan=np.inf))
 
     return error
 

@@ -8,14 +8,14 @@ from nncore.ir import Array, Graph
 from nncore.options import QuantizeOptions
 from nncore.passes import cost
 from nncore.progress import progress
-from nncore.quantize.calibration import Calibration, Compile
+from nncore.quantize.calibration import Calibration, Compile, Width
 from nncore.quantize.data import Samples
 from nncore.quantize.marking import Marking
 from nncore.quantize.precision import raise_until
 from nncore.quantize.quality import Quality, measure
-from nncore.quantize.sensitivity import harms
+from nncore.quantize.simulation import Simulation
 from nncore.quantize.sites import Site
-from nncore.quantize.widths import Plan, Width
+from nncore.quantize.widths import Plan
 
 _PROBING_MACS, _MOST_PROBES = 2 * 10**11, 64
 
@@ -50,8 +50,16 @@ class Judge:
             return usual
         work = 4 * len(usual) * sum(map(cost.macs, self._calibration.graph))
         count = min(max(_PROBING_MACS // max(work, 1), 2), _MOST_PROBES)
-        probes = list(self._samples.read(self._indices[:count]))
-        plan = raise_until(usual, harms(self._calibration, usual, probes, self._compile), is_enough)
+        with progress("Preparing to try wider layers"):
+            simulation = Simulation(self._calibration, usual, self._compile)
+
+        def seems_enough(plan: Plan) -> bool:
+            with progress("Trying wider layers"):
+                results = simulation.run(plan, self._samples.read(self._indices))
+                return self._meets(measure(self._exact, results, self._labels), options)
+
+        harms = simulation.harms(list(self._samples.read(self._indices[:count])))
+        plan = raise_until(usual, harms, [seems_enough, is_enough])
         if not plan or not is_enough(plan):
             raise Failure("only the float model is as good as was asked; lower --min-snr, or allow more accuracy loss")
         return plan

@@ -1,59 +1,35 @@
-"""Recuts a float graph so that each node, with the map that ends it, has one integer form.
-
-A product with constant weights is always followed by `clamp(total + bias)`. Any other map is either a curve of one
-tensor, which becomes a table, or is made of sums, products and choices, which become fixed-point arithmetic.
-"""
+"""The kinds of node that a graph has once `recut` has put it in layers."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nncore import passes
 from nncore.integer.composites import COMPOSITES
-from nncore.integer.fixed_point import STEEP
-from nncore.integer.linear import as_sum, constant_parts, without_clamps
-from nncore.integer.marks import collapsed
-from nncore.integer.pending import Pending, as_operand
-from nncore.integer.selection import data_slots
-from nncore.ir import Array, Graph, Node, Value
-from nncore.ir.types import F32, is_float
+from nncore.ir import Array, Node, Value
+from nncore.ir.types import F32
 from nncore.ops import (
-    Builder,
     Call,
-    Concat,
     Conv,
     Cumulate,
     Map,
     MatMul,
     Pool,
     Reduce,
-    Reshape,
     Scalar,
-    View,
     constant_of,
 )
 from nncore.ops.scalar import argument
-
-_STRAIGHT = {*STEEP, "add", "sub", "neg", "mul", "div", "min", "max", "abs", "select", "cast"} | {
-    "lt",
-    "le",
-    "eq",
-    "and",
-    "or",
-    "xor",
-    "not",
-}
-_MASKED = 1e4
-"""Takes the place of the infinities that mask a softmax's input, which no grid could hold."""
+from nncore.quantize.expressions import affine_prefix, curves_in
 
 
 def is_composite(op: Any) -> bool:
     return isinstance(op, Call) and op.name in COMPOSITES
+
+
+def is_softmax(op: Any) -> bool:
+    return is_composite(op) and op.name in ("softmax", "log_softmax")
 
 
 def accumulates(node: Node | None) -> bool:
@@ -78,7 +54,7 @@ def operands_of(node: Node) -> list[Any]:
 
 
 def is_curve(node: Node) -> bool:
-    return isinstance(node.op, Map) and node.op.expression in _curves(node.op.expression, operands_of(node))
+    return isinstance(node.op, Map) and node.op.expression in curves_in(node.op.expression, operands_of(node))
 
 
 def ending_map(value: Value) -> Node | None:
@@ -87,247 +63,9 @@ def ending_map(value: Value) -> Node | None:
     if user is None or not isinstance(user.op, Map) or user.output.type != value.type:
         return None
     total = argument(user.inputs.index(value), value.dtype)
-    return user if _affine_prefix(user.op.expression, operands_of(user), total) is user.op.expression else None
-
-
-def in_layers(graph: Graph) -> Graph:
-    graph = _with_scales_last(_without_short_sums(passes.optimize(_without_calls(graph))))
-    return _recut(_without_calls(passes.optimize(graph)))
-
-
-def _without_calls(graph: Graph) -> Graph:
-    """Only the composites that have an integer form stay whole."""
-    graph = graph.copy(change=lambda op: op.with_bodies(_without_calls) if op.bodies and not is_composite(op) else op)
-    for node in graph:
-        if isinstance(node.op, Call) and not is_composite(node.op):
-            for old, new in zip(node.outputs, graph.inline(node.op.body, node.inputs, node), strict=True):
-                old.replace_uses(new)
-            graph.remove(node)
-    return graph
-
-
-def _without_short_sums(graph: Graph) -> Graph:
-    """A sum of a few mapped values, such as a squared magnitude, becomes one map, and so needs no grid inside."""
-    for node in graph:
-        op, source = node.op, node.inputs[0].producer if node.inputs else None
-        if not (isinstance(op, Reduce) and op.how == "add" and op.dtype == F32 and len(op.axes) == 1):
-            continue
-        (axis,), x = op.axes, node.inputs[0]
-        if (
-            source
-            and isinstance(source.op, Map)
-            and x.use_count == 1
-            and x.dtype == F32
-            and x.shape[axis] in range(1, 5)
-        ):
-            b = Builder(graph, node, node.origin)
-            terms = [
-                b.add(
-                    source.op,
-                    *(each if each.shape[axis] == 1 else b.pick(each, axis, index, 1) for each in source.inputs),
-                )
-                for index in range(x.type.fixed[axis])
-            ]
-            node.output.replace_uses(b.map(lambda *terms: sum(terms[1:], terms[0]), *terms))
-    return graph
-
-
-def _with_scales_last(graph: Graph) -> Graph:
-    """Attention scales its queries and keys. Scaling their product instead spares each a grid."""
-    for node in graph:
-        if isinstance(node.op, MatMul) and node.output.dtype == F32:
-            (x, first), (w, second) = map(_unscaled, node.inputs)
-            if (x, w) != tuple(node.inputs):
-                b = Builder(graph, node, node.origin)
-                node.output.replace_uses(b.apply("mul", b.add(node.op, x, w), np.asarray(first * second, F32)))
-    return graph
-
-
-def _unscaled(value: Value) -> tuple[Value, float]:
-    """A float tensor, and the number by which it was multiplied to give `value`."""
-    source = value.producer
-    if source and isinstance(source.op, Map) and [x.type for x in source.inputs] == [value.type]:
-        single = as_sum(source.op.expression, source.inputs).single
-        if single and single[0].name == "argument" and not single[2]:
-            return source.inputs[0], float(single[1])
-    return value, 1.0
-
-
-def _recut(graph: Graph) -> Graph:
-    b = Builder()
-    new: dict[Value, Value] = {value: b.graph.add_input(value.type, value.name) for value in graph.inputs}
-    masks, leaving = _reaching(graph)
-    for node in graph:
-        b.origin, op, inputs = node.origin, node.op, [new[value] for value in node.inputs]
-        results: Sequence[Value]
-        if isinstance(op, Map):
-            results = [_map(b, op.expression, inputs, node.output in masks)]
-        elif isinstance(op, Conv | MatMul) and op.accumulator == F32:
-            results = [_product(b, op, *inputs)]
-        else:
-            if isinstance(op, Concat) and node.output in leaving and node.output.dtype == F32:
-                # Its parts will share the output's grid, which their other readers should not suffer from.
-                inputs = [b.map(lambda x: x * 1, new[x]) if _is_shared(x) else new[x] for x in node.inputs]
-            op = op.with_bodies(_recut) if op.bodies and not is_composite(op) else op
-            results = b.graph.add_copy(node, inputs, op=op).outputs
-        for old, result in zip(node.outputs, results, strict=True):
-            known = b.known(result) if inputs and result.dtype == F32 else None
-            new[old] = result if known is None else b.constant(known)
-            new[old].name = old.name or new[old].name
-    b.graph.interface = graph.interface
-    graph = b.finish(*(new[value] for value in graph.outputs))
-    for node in [node for node in graph if weights_of(node) is not None]:
-        _end_with_bias(node)
-    graph.remove_unused()
-    return graph
-
-
-def _reaching(graph: Graph) -> tuple[set[Value], set[Value]]:
-    """The values that only go into softmaxes, through maps and selections; and those that leave through selections."""
-    masks: set[Value] = set()
-    leaving = set(graph.outputs)
-    for node in reversed(graph):
-        for value in node.outputs:
-            users = [user for user, _ in value.uses]
-            passes_on = [(isinstance(user.op, Map) or data_slots(user)) and user.output in masks for user in users]
-            if all(
-                on or (is_composite(user.op) and "softmax" in user.op.name)
-                for on, user in zip(passes_on, users, strict=True)
-            ):
-                masks.add(value)
-            if any(slot in data_slots(user) and user.output in leaving for user, slot in value.uses):
-                leaving.add(value)
-    return masks, leaving
-
-
-def _is_shared(value: Value) -> bool:
-    while value.use_count == 1 and value.producer is not None and isinstance(value.op, Reshape | View):
-        value = value.producer.inputs[0]
-    return value.use_count > 1 and constant_of(value) is None
-
-
-def _product(b: Builder, op: Conv | MatMul, x: Value, w: Value) -> Value:
-    """On float32 operands, with the constant one on the right."""
-
-    def real(value: Value, zero: int) -> Value:
-        known = b.known(value)
-        if known is not None:
-            return b.constant(known.astype(F32) - np.float32(zero))
-        return b.map(lambda x: x.cast(F32) - zero, value) if zero else b.cast(value, F32)
-
-    x, w, op = real(x, op.x_zero), real(w, op.w_zero), replace(op, x_zero=0, w_zero=0)
-    if isinstance(op, MatMul) and constant_of(x) is not None:
-        return b.move_axis(b.add(op, b.move_axis(w, -1, -2), b.move_axis(x, -1, -2)), -1, -2)
-    return b.add(op, x, w)
-
-
-def _end_with_bias(node: Node) -> None:
-    """Moves a scale for each channel into the weights, and leaves `clamp(total + bias)` behind the product."""
-    total, weights = node.output, weights_of(node)
-    assert weights is not None
-    channels, ending = total.type.fixed[-1], ending_map(total)
-    factor, bias, low, high = np.ones(()), np.zeros(()), -np.inf, np.inf
-    if ending is not None:
-        rest, least, most = without_clamps(ending.op.expression)
-        linear = as_sum(rest, operands_of(ending))
-        arrays = [collapsed(np.asarray(array)) for array in (*linear.terms.values(), linear.offset)]
-        if all(array.size == (array.shape or (1,))[-1] for array in arrays):
-            (factor, bias), low, high = arrays, least, most
-        else:
-            ending = None
-    b = Builder(node.graph, node, node.origin)
-    shape = (-1, *[1] * (weights.ndim - 1)) if isinstance(node.op, Conv) else (-1,)
-    scaled = b.add(node.op, node.inputs[0], b.constant(weights * factor.reshape(shape), F32))
-    biases = b.with_rank(b.constant(np.broadcast_to(bias.ravel(), channels), F32), total.rank)
-    biased = b.add(Map(clamped(argument(0, F32) + argument(1, F32), low, high)), scaled, biases)
-    result = ending.output if ending else total
-    biased.name = result.name
-    result.replace_uses(biased)
+    return user if affine_prefix(user.op.expression, operands_of(user), total) is user.op.expression else None
 
 
 def clamped(x: Scalar, low: float, high: float) -> Scalar:
     x = x.max(low) if low > -np.inf else x
     return x.min(high) if high < np.inf else x
-
-
-def _map(b: Builder, expression: Scalar, inputs: Sequence[Value], masks: bool) -> Value:
-    """One map for each stretch between the places where a tensor needs a grid."""
-    operands: list[Any] = []
-
-    def tamed(array: Array) -> Array:
-        return np.where(np.abs(array) > 1e8, np.sign(array) * _MASKED, array).astype(F32) if masks else array
-
-    def operand(value: Value) -> Scalar:
-        known = b.known(value)
-        return as_operand(value if known is None else tamed(known) if value.dtype == F32 else known, operands)
-
-    expression = expression.rewrite(
-        lambda part: as_operand(tamed(part.value), []) if part.name == "literal" and part.dtype == F32 else part
-    ).substitute([operand(value) for value in inputs])
-    shape = tuple(np.broadcast_shapes(*(value.type.fixed for value in inputs)))
-    if not any(isinstance(each, Value) for each in operands):
-        return b.constant(np.broadcast_to(expression.evaluate(*operands), shape))
-    cuts = _cuts(expression, operands)
-    new: dict[Scalar, Scalar] = {}
-    for part in expression.walk():
-        new[part] = Scalar(part.name, part.dtype, tuple(new[x] for x in part.operands), part.detail)
-        if part in cuts and part is not expression and part.operands and part.dtype == F32:
-            used = [operands[each.detail] for each in new[part].walk() if each.name == "argument"]
-            own = np.broadcast_shapes(*(each.shape for each in used))
-            new[part] = as_operand(Pending(new[part], tuple(operands), own).computed(b), operands)
-    return Pending(new[expression], tuple(operands), shape).computed(b)
-
-
-def _cuts(expression: Scalar, operands: Sequence[Any]) -> set[Scalar]:
-    curves, constants = _curves(expression, operands), constant_parts(expression, operands)
-    cuts = set()
-    for part in expression.walk():
-        for inner in part.operands if part not in curves else ():
-            if inner in curves:
-                cuts |= {inner, curves[inner]}
-        if part.name == "div" and part not in curves and part.operands[1] not in constants:
-            cuts.add(part.operands[1])
-        if part.name == "argument" and isinstance(x := operands[part.detail], Value) and accumulates(x.producer):
-            cuts.add(_affine_prefix(expression, operands, part))
-    return cuts | {curves.get(expression, expression)}
-
-
-def _curves(expression: Scalar, operands: Sequence[Any]) -> dict[Scalar, Scalar]:
-    """Each part that is a function of one other part, and is best a table; with that other part."""
-    sources: dict[Scalar, Scalar] = {}
-    curves: dict[Scalar, Scalar] = {}
-    constants = constant_parts(expression, operands)
-    for part in expression.walk():
-        if part in constants and constants[part].size == 1:
-            continue
-        inner = [x for x in part.operands if x in sources]
-        found = {sources[x] for x in inner}
-        if len(found) != 1 or any(x in constants for x in inner):
-            sources[part] = part
-            continue
-        sources[part] = found.pop()
-        nonlinear = (part.name == "mul" and len(set(inner)) == 2) or (part.name == "div" and part.operands[1] in inner)
-        if is_float(sources[part].dtype) and (
-            part.name not in _STRAIGHT or nonlinear or any(x in curves for x in inner)
-        ):
-            curves[part] = sources[part]
-    return curves
-
-
-def _affine_prefix(expression: Scalar, operands: Sequence[Any], total: Scalar) -> Scalar:
-    """The largest part that only scales, shifts and then clamps `total`, and through which all its uses go."""
-    parts, constants = expression.walk(), constant_parts(expression, operands)
-    reads = Counter(operand for part in parts for operand in part.operands)
-    reader = {operand: part for part in parts for operand in part.operands}
-    clamping = False
-    while reads[total] == 1:
-        part = reader[total]
-        others = [x for x in part.operands if x is not total]
-        if part.name in ("min", "max") and others[0].name == "literal":
-            clamping = True
-        elif (
-            clamping or not all(x in constants for x in others) or part.name not in ("add", "sub", "mul", "neg", "div")
-        ) or (part.name == "div" and part.operands[1] is total):
-            break
-        total = part
-    return total

@@ -23,7 +23,7 @@ from nncore.quantize.widths import Plan
 
 class Marking:
     def __init__(self, calibration: Calibration, plan: Plan) -> None:
-        self._calibration, self._plan = calibration, plan
+        self.calibration, self._plan = calibration, plan
         self.source = calibration.graph
         self.stored: dict[Value, Value] = {}
         """In the graph that was made last: the integers of each value that has a grid, and else its floats."""
@@ -31,12 +31,12 @@ class Marking:
         self.gains = {value: gain for site in plan for value, gain in calibration.gains(site, plan[site].bits).items()}
 
     def grid(self, item: Any) -> Grid | None:
-        site = self._calibration.site_of.get(item)
-        return self._calibration.grid(site, self._plan[site].bits) if site and site in self._plan else None
+        site = self.calibration.site_of.get(item)
+        return self.calibration.grid(site, self._plan[site].bits) if site and site in self._plan else None
 
     def is_computed(self, value: Value) -> bool:
         """Whether the value is the float result of a layer, and not an accumulator or a moved copy."""
-        site = self._calibration.site_of.get(value)
+        site = self.calibration.site_of.get(value)
         return site is not None and (value in site.sources or bool(value.op.bodies))
 
     def graph(self, integer_ports: bool = False) -> Graph:
@@ -121,8 +121,8 @@ class Marking:
             w = b.constant(node.inputs[1].op.array * gain.reshape(by_channel), F32)
             biases = b.constant(bias * gain, F32)
         else:
-            width = self._plan[self._calibration.site_of[node.inputs[0]]]
-            rounded = self._calibration.rounded(node, width)
+            width = self._plan[self.calibration.site_of[node.inputs[0]]]
+            rounded = self.calibration.rounded(node, width)
             dtype, scale = dtype_named(f"int{width.weight_bits}"), (rounded.scale * gain).astype(F32)
             w = b.add(Dequantize(Grid.of(dtype, scale.reshape(by_channel))), b.constant(rounded.steps, dtype))
             grid = Grid.of(I32, (x_grid.scale * scale).reshape(*[1] * (rank - 1), -1))

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from nncore.quantize.calibration import Width
 from nncore.quantize.sites import Site
-from nncore.quantize.widths import Plan, Width
+from nncore.quantize.widths import Plan
 
 _FLOAT_COST = 4.0
 """A step to float must remove this many times the error that a step to wider integers would."""
 
 
-def raise_until(usual: Plan, harms: Mapping[tuple[Site, Width], float], is_enough: Callable[[Plan], bool]) -> Plan:
-    """The first plan that is enough, among those that take ever more steps, the most useful first."""
+def raise_until(
+    usual: Plan, harms: Mapping[tuple[Site, Width], float], tests: Sequence[Callable[[Plan], bool]]
+) -> Plan:
+    """The first plan that passes, among those that take ever more steps, the most useful first.
+
+    Each test starts from the plan that passed the one before, so a quick estimate spares the real one most trials.
+    """
     steps: list[tuple[float, Site, Width | None]] = []
     for site, width in usual.items():
         steps += [(harms[site, old] - harms[site, new], site, new) for old, new in itertools.pairwise(width.ladder)]
@@ -30,8 +36,10 @@ def raise_until(usual: Plan, harms: Mapping[tuple[Site, Width], float], is_enoug
                 raised[site] = max(raised[site], width)
         return raised
 
-    enough = 1
-    while enough < len(steps) and not is_enough(plan(enough)):
-        enough *= 2
-    between = enough // 2 + 1, min(enough, len(steps))
-    return plan(bisect.bisect_left(range(len(steps)), True, *between, key=lambda count: is_enough(plan(count))))
+    count = 1
+    for passes in tests:
+        failed, stride = count - 1, 1
+        while count < len(steps) and not passes(plan(count)):
+            failed, count, stride = count, min(count + stride, len(steps)), stride * 2
+        count = bisect.bisect_left(range(count), True, failed + 1, key=lambda count: passes(plan(count)))
+    return plan(count)

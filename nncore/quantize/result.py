@@ -41,7 +41,7 @@ class Quantized:
 
     def layers(self, samples: Sequence[Sequence[Array]]) -> list[dict[str, Any]]:
         """For each layer: the SNR of its result against the float model's, and what its own grid alone would allow."""
-        marking = self.marking
+        marking, calibration = self.marking, self.marking.calibration
         exact, rounded = Golden(marking.source), Golden(marking.graph())
         shown = [value for node in marking.source for value in node.outputs if marking.is_computed(value)]
         old = {marking.stored[value]: value for value in shown}
@@ -50,11 +50,13 @@ class Quantized:
 
         def compare(new: Value, array: Array) -> None:
             if (value := old.get(new)) is not None:
-                grid, wanted = marking.grid(value), floats.pop(value) * marking.gains.get(value, 1)
-                own = grid.dequantize(grid.quantize(wanted)) if grid else wanted
-                results = grid.dequantize(array) if grid else array, own
-                gain = marking.gains.get(value, 1)
-                totals[value] += [energies(wanted / gain, each / gain) for each in results]
+                grid, gain, wanted = marking.grid(value), marking.gains.get(value, 1), floats.pop(value)
+                results = [array, wanted]
+                if grid:
+                    results = [grid.dequantize(each) / gain for each in (array, grid.quantize(wanted * gain))]
+                # A mask, or the flat part of a curve, may be clipped at no cost.
+                reader = calibration.only_reader(calibration.site_of[value]) or np.asarray
+                totals[value] += [energies(reader(wanted), reader(each)) for each in results]
 
         for sample in samples:
             exact.run(*sample, observe=floats.__setitem__)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from nncore.integer.fixed_point import STEEP
 from nncore.ir import Node, Value
 from nncore.ops import Conv, Map, MatMul
 from nncore.passes import cost
+from nncore.quantize.calibration import Calibration, Width
 from nncore.quantize.layers import accumulates, is_composite, is_curve, weights_of
 from nncore.quantize.sites import Site
 
@@ -17,28 +18,20 @@ _SMALL = 2**11
 """Elements."""
 _SPARE_WORK = 0.01
 """The share of all multiplications that may take 16-bit operands for precision's sake."""
+_COARSE = 28.0
+"""Decibels. Only outliers leave as little at 8 bits."""
 _SPARE_WEIGHTS = 1 / 32
 """The share of all weights that may keep 8 bits."""
-
-
-class Width(NamedTuple):
-    bits: int
-    weight_bits: int
-    """Of the products that read the site."""
-
-    @property
-    def ladder(self) -> list[Width]:
-        """Itself and each wider one, in the order of their cost."""
-        return list(dict.fromkeys([self, Width(self.bits, 8), Width(16, 8)]))
 
 
 Plan: TypeAlias = Mapping[Site, Width]
 """A site that it lacks stays float, and so do the products that read that."""
 
 
-def usual_plan(sites: Sequence[Site], recurrent: Container[Site], bits: int, weight_bits: int) -> Plan:
-    activations, weights = _activation_bits(sites, recurrent, bits), _weight_bits(sites, weight_bits)
-    return {site: Width(activations[site], weights[site]) for site in sites}
+def usual_plan(calibration: Calibration, bits: int, weight_bits: int) -> Plan:
+    sites = calibration.sites
+    wide, weights = set(sites) if bits == 16 else _wide_sites(calibration), _weight_bits(sites, weight_bits)
+    return {site: Width(16 if site in wide else 8, weights[site]) for site in sites}
 
 
 def _weight_bits(sites: Sequence[Site], bits: int) -> dict[Site, int]:
@@ -51,26 +44,29 @@ def _weight_bits(sites: Sequence[Site], bits: int) -> dict[Site, int]:
     return widths
 
 
-def _activation_bits(sites: Sequence[Site], recurrent: Container[Site], bits: int) -> dict[Site, int]:
+def _wide_sites(calibration: Calibration) -> set[Site]:
     """16 bits go to recurrent cells, whose errors feed back, and to what is small or sensitive."""
+    sites, wide = calibration.sites, set(calibration.recurrent)
     sizes = {site: max(operator.index(value.type.size) for value in site.values) for site in sites}
     small = max(max(sizes.values()) // 16, _SMALL)
+    tables = {site for site in sites if sum(array.size for array in site.constants) > _SMALL}  # would double in flash
     work = {site: sum(cost.macs(n) for n, _ in site.readers if isinstance(n.op, Conv | MatMul)) for site in sites}
-    spare, widths = sum(work.values()) * _SPARE_WORK, {}
-    for site in sorted(sites, key=work.__getitem__):
+    spare = sum(work.values()) * _SPARE_WORK
+    inner = [site for site in sites if not site.is_port and site not in wide and site not in tables]
+    for site in sorted(filter(work.get, inner), key=work.__getitem__):
+        if sizes[site] <= _SMALL and work[site] <= spare:
+            spare -= work[site]
+            wide.add(site)
+    for site in reversed([site for site in inner if not work[site]]):
         readers = [node for node, _ in site.readers]
-        if site in recurrent:
-            wide = True
-        elif site.is_port:
-            wide = False
-        elif work[site]:
-            wide = sizes[site] <= _SMALL and work[site] <= spare
-            spare -= work[site] * wide
-        else:
-            fused = len(readers) == len(site.values) == 1 and _is_fused(site.values[0], readers[0])
-            wide = sizes[site] <= small or fused or any(map(_magnifies, readers))
-        widths[site] = 16 if wide else bits
-    return widths
+        fused = len(readers) == len(site.values) == 1 and _is_fused(site.values[0], readers[0])
+        feeds_wide = bool(readers) and all(
+            isinstance(node.op, Map) and calibration.site_of.get(node.output) in wide for node in readers
+        )
+        cheap = sizes[site] <= small or fused or feeds_wide
+        if cheap or any(map(_magnifies, readers)) or calibration.rounding_snr(site, 8) < _COARSE:
+            wide.add(site)
+    return wide
 
 
 def _magnifies(node: Node) -> bool:

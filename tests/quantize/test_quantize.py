@@ -122,6 +122,13 @@ def test_equalisation_rescues_weak_channels(monkeypatch):
     assert with_gains > snr(quantized(graph, data)) + 10
 
 
+def test_a_tensor_with_outliers_gets_16_bits_where_no_product_reads_it():
+    text = "g (float[1, 512, 8] x) => (float[1, 512, 8] y) { [wild] a = MatMul(x, w) y = Softsign(a) }"
+    spread = np.float32([300, *[1] * 7])
+    result = quantized(load(parse(text, w=weights(w=(8, 8))["w"] * spread)), samples(1, 512, 8, count=4))
+    assert result.layers(result.probes[:1])[0]["dtype"] == "int16" and snr(result) > 22
+
+
 def test_pixels_lose_nothing():
     graph = load(parse("g (float[1, 300] x) => (float[1, 2] y) { y = MatMul(x, w) }", **weights(w=(300, 2))))
     pixels = np.random.default_rng(0).integers(20, 200, (10, 1, 300)) / 255

@@ -76,6 +76,22 @@ def transformer():
     return parse(text, 23, gain=np.linspace(0.5, 1.5, 16, dtype=np.float32), **constants, **arrays), samples(1, 6, 16)
 
 
+def masked():
+    text = """g (int64[1, 6] mask) => (float[1, 6] y) {
+        real = Cast<to = 1>(mask)
+        hidden = Sub(one, real)
+        penalty = Mul(hidden, lowest)
+        column = Transpose(penalty)
+        first = Softmax<axis = 0>(column)
+        row = Transpose(first)
+        scores = MatMul(row, w)
+        sums = Add(scores, penalty)
+        y = Softmax(sums)
+    }"""
+    masks = np.arange(6) < np.random.default_rng(0).integers(2, 7, (40, 1, 1))
+    return parse(text, one=np.float32(1), lowest=np.finfo(np.float32).min, **weights(w=(6, 6))), masks.astype(np.int64)
+
+
 def recurrent():
     text = """g (float[7, 1, 4] x) => (float[7, 1, 1, 6] y) {
         a = LSTM<hidden_size = 5>(x, w1, r1)
@@ -153,4 +169,15 @@ def accumulating():
     return parse(text, gain=np.float32([1, 2, 3]), **{k: np.array(v) for k, v in constants.items()}), samples(1, 4, 6)
 
 
-MODELS = [accumulating, from_bytes, convolutional, upsampling, transformer, recurrent, spectral, branching, embedding]
+MODELS = [
+    accumulating,
+    masked,
+    from_bytes,
+    convolutional,
+    upsampling,
+    transformer,
+    recurrent,
+    spectral,
+    branching,
+    embedding,
+]

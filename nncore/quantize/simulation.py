@@ -1,12 +1,12 @@
-"""Measures how much each site's rounding, on its own, harms the outputs.
+"""Tries many plans for the price of one compilation.
 
-One float graph is compiled, in which a further input switches on the errors of a single site.
+One float graph is compiled, in which a further input switches on the rounding of each site and of its readers' weights.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,41 +17,47 @@ from nncore.ir.types import F32, I32, limits
 from nncore.ops import Branch, Builder, Repeat
 from nncore.ops.scalar import apply, select
 from nncore.progress import tracked
-from nncore.quantize.calibration import Calibration, Compile
+from nncore.quantize.calibration import Calibration, Compile, Width
 from nncore.quantize.layers import weights_of
 from nncore.quantize.quality import measure
 from nncore.quantize.sites import Site, is_open
-from nncore.quantize.widths import Plan, Width
+from nncore.quantize.widths import Plan
 
-_NONE = -1
+_IN_FLOAT = -1
 
 
-def harms(
-    calibration: Calibration, plan: Plan, samples: Sequence[Sequence[Array]], compile_graph: Compile
-) -> dict[tuple[Site, Width], float]:
-    """For each site at its width and each wider one: the outputs' relative error, its readers' weights included."""
-    trials = [(site, width) for site in plan for width in plan[site].ladder]
-    model = compile_graph(_Switched(calibration, plan, trials).graph())
+class Simulation:
+    """Of the plans that are at least as wide as `narrowest`."""
 
-    def outputs(trial: int) -> list[Sequence[Array]]:
-        model.reset()
-        return [model.run(*sample, np.array(trial, I32)) for sample in samples]
+    def __init__(self, calibration: Calibration, narrowest: Plan, compile_graph: Compile) -> None:
+        self._ladders = {site: width.ladder for site, width in narrowest.items()}
+        self._model = compile_graph(_Switched(calibration, self._ladders).graph())
 
-    exact, found = outputs(_NONE), {}
-    for number, trial in tracked(enumerate(trials), len(trials), "Measuring each layer's share of the error"):
-        found[trial] = sum(10 ** (-snr / 10) for snr in measure(exact, outputs(number), None).snr)
-    return found
+    def run(self, plan: Plan, samples: Iterable[Sequence[Array]]) -> Iterator[Sequence[Array]]:
+        rungs = [ladder.index(plan[site]) if site in plan else _IN_FLOAT for site, ladder in self._ladders.items()]
+        self._model.reset()
+        return (self._model.run(*sample, np.array(rungs, I32)) for sample in samples)
+
+    def harms(self, samples: Sequence[Sequence[Array]]) -> dict[tuple[Site, Width], float]:
+        """The outputs' relative error with each site alone at each of its widths."""
+        trials = [(site, width) for site, ladder in self._ladders.items() for width in ladder]
+        exact, found = list(self.run({}, samples)), {}
+        for site, width in tracked(trials, len(trials), "Measuring each layer's share of the error"):
+            quality = measure(exact, self.run({site: width}, samples), None)
+            found[site, width] = sum(10 ** (-snr / 10) for snr in quality.snr)
+        return found
 
 
 class _Switched:
-    def __init__(self, calibration: Calibration, plan: Plan, trials: Sequence[tuple[Site, Width]]) -> None:
-        self._calibration, self._plan = calibration, plan
-        self._numbers = {trial: number for number, trial in enumerate(trials)}
+    def __init__(self, calibration: Calibration, ladders: Mapping[Site, Sequence[Width]]) -> None:
+        self._calibration, self._ladders = calibration, ladders
+        self._rungs: dict[Site, Value] = {}
 
     def graph(self) -> Graph:
         b, source = Builder(), self._calibration.graph
         inputs = [b.graph.add_input(value.type, value.name) for value in source.inputs]
-        self._switch = b.input(None, I32, ())
+        rungs = b.input(None, I32, [len(self._ladders)])
+        self._rungs = {site: b.reshape(b.pick(rungs, 0, index, 1), []) for index, site in enumerate(self._ladders)}
         outputs = self._copy(b, source, [self._rounded(b, *pair) for pair in zip(source.inputs, inputs, strict=True)])
         b.graph.interface = replace(source.interface, inputs=(*source.interface.inputs, Port("")), reload=None)
         return b.finish(*outputs)
@@ -83,11 +89,11 @@ class _Switched:
         if weights_of(node) is None:
             return results
         site, total = self._calibration.site_of[node.inputs[0]], results[0]
-        for _, alike in itertools.groupby(self._plan[site].ladder, lambda width: width.weight_bits):
+        for _, alike in itertools.groupby(self._ladders[site], lambda width: width.weight_bits):
             widths = list(alike)
             rounded = self._calibration.rounded(node, widths[0])
             changed = b.apply("add", b.add(op, inputs[0], b.constant(rounded.real)), rounded.correction.astype(F32))
-            total = self._in_trials(b, site, widths, changed, total)
+            total = self._at_widths(b, site, widths, changed, total)
         return [total]
 
     def _rounded(self, b: Builder, old: Value, value: Value) -> Value:
@@ -95,15 +101,17 @@ class _Switched:
         site = calibration.site_of.get(old)
         if site is None or old not in site.sources:
             return value
-        for bits, alike in itertools.groupby(self._plan[site].ladder, lambda width: width.bits):
+        for bits, alike in itertools.groupby(self._ladders[site], lambda width: width.bits):
             grid = calibration.grid(site, bits)
             changed = _on_grid(b, value, grid, calibration.gains(site, bits).get(old, 1))
-            value = self._in_trials(b, site, list(alike), changed, value)
+            value = self._at_widths(b, site, list(alike), changed, value)
         return value
 
-    def _in_trials(self, b: Builder, site: Site, widths: Sequence[Width], changed: Value, exact: Value) -> Value:
-        first, last = self._numbers[site, widths[0]], self._numbers[site, widths[-1]]
-        return b.map(lambda n, *choices: select((n >= first) & (n <= last), *choices), self._switch, changed, exact)
+    def _at_widths(self, b: Builder, site: Site, widths: Sequence[Width], changed: Value, exact: Value) -> Value:
+        first, last = (self._ladders[site].index(widths[end]) for end in (0, -1))
+        return b.map(
+            lambda n, *choices: select((n >= first) & (n <= last), *choices), self._rungs[site], changed, exact
+        )
 
 
 def _on_grid(b: Builder, x: Value, grid: Grid, gain: Array | int) -> Value:
