@@ -13,7 +13,9 @@ import numpy as np
 from nncore.ir import Array, DType
 from nncore.ir.types import F32, F64, limits
 
-_PER_LINE = 24
+_PER_LINE, _WORDS_PER_LINE = 24, 12
+_MOST_BYTES_AS_NUMBERS = 1024
+"""Nobody reads a longer array, and as 64-bit words it is written and compiled many times faster."""
 
 
 def c_type(dtype: DType) -> str:
@@ -44,21 +46,25 @@ def array_definition(name: str, array: Array, attribute: str = "") -> tuple[str,
     """The definition of constant data, and the expression that points at it."""
     flat = np.ascontiguousarray(array).ravel().view(carrier(array.dtype))
     flat = flat if flat.size else np.zeros(1, flat.dtype)  # C has no empty arrays
-    declared = f"static const {c_type(flat.dtype)} {name}[{flat.size}]"
-    if flat.dtype.kind == "f" and not np.isfinite(flat).all():  # and no literals for these, without math.h
-        words = flat.view(f"u{flat.itemsize}")
-        members = f"{c_type(words.dtype)} bits[{flat.size}]; {c_type(flat.dtype)} values[{flat.size}];"
-        return f"{attribute}static const union {{ {members} }} {name} = {{{{\n{_rows(words)}\n}}}};", f"{name}.values"
-    return f"{attribute}{declared} = {{\n{_rows(flat)}\n}};", name
+    values = f"{c_type(flat.dtype)} {{}}[{flat.size}]"
+    # Without math.h, C has no literals for what is not finite.
+    if flat.nbytes <= _MOST_BYTES_AS_NUMBERS and (flat.dtype.kind != "f" or np.isfinite(flat).all()):
+        return f"{attribute}static const {values.format(name)} = {{\n{_numbers(flat)}\n}};", name
+    members = f"uint64_t words[{-(-flat.nbytes // 8)}]; {values.format('values')};"
+    return f"{attribute}static const union {{ {members} }} {name} = {{{{\n{_words(flat)}\n}}}};", f"{name}.values"
 
 
-def _rows(flat: Array) -> str:
-    if flat.dtype == F32:
-        texts = np.char.add(flat.astype(str), "f").tolist()
-    else:
-        texts = list(map(str, flat.tolist())) if flat.itemsize < 4 else [number(x, flat.dtype) for x in flat.tolist()]
+def _numbers(flat: Array) -> str:
+    texts = list(map(str, flat.tolist())) if flat.itemsize < 4 else [number(x, flat.dtype) for x in flat.tolist()]
     step = _PER_LINE // min(flat.itemsize, 3)
     return "\n".join(f"    {','.join(texts[start : start + step])}," for start in range(0, len(texts), step))
+
+
+def _words(flat: Array) -> str:
+    """The array's bytes, eight to a literal."""
+    words = np.frombuffer(flat.tobytes() + bytes(-flat.nbytes % 8), "<u8").astype(">u8")
+    lines = (words[start : start + _WORDS_PER_LINE].data.hex(",", 8) for start in range(0, len(words), _WORDS_PER_LINE))
+    return "\n".join(f"    0x{line.replace(',', ',0x')}," for line in lines)
 
 
 def identifier(text: str, longest: int = 32) -> str:

@@ -19,6 +19,8 @@ from nncore.target import Program, Schedule, Slot, Target
 from nncore.target.program import Region, regions_of
 
 _MOST_SHARERS_LISTED = 4
+# At the start of a word, or of a line in a string. A pattern that starts with plain text is searched for far faster.
+_PREFIX, _UPPER_PREFIX = re.compile(r"nn_(?:(?<!\wnn_)|(?<=\\[nt]nn_))"), re.compile(r"NN_(?<!\wNN_)")
 
 
 def emit(
@@ -28,7 +30,7 @@ def emit(
         raise UsageError(f"the name {name!r} cannot start C identifiers; use a letter, then letters, digits and _")
 
     def own(text: str) -> str:
-        return re.sub(r"\bNN_", f"{name.upper()}_", re.sub(r"(?<![\w])nn_|(?<=\\[nt])nn_", f"{name}_", text))
+        return _UPPER_PREFIX.sub(f"{name.upper()}_", _PREFIX.sub(f"{name}_", text))
 
     weights = Weights(target.alignment, binary_weights)
     printer = TilePrinter(schedule, weights, target.levels) if target.levels else StepPrinter(schedule, weights)

@@ -10,6 +10,9 @@ void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_
 #if defined(__SIZEOF_INT__) && __SIZEOF_INT__ < 4
 #error "This model needs a compiler whose int has at least 32 bits"
 #endif
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "This model needs a little-endian CPU"
+#endif
 
 /* Floats round as written here, whatever the compiler's flags. */
 #if defined(__clang__)
