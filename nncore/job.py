@@ -73,7 +73,8 @@ def _streamed_job(model: Model, graph: Graph, options: Options) -> Job:
     job = Job(_title(model), graph, read_sequences(options.inputs, graph, axes))
     if options.quantize:
         job = _quantized_job(model, graph, job.samples, options)
-    streamed, notes = stream_model(job.graph, axes, options.pulse, job.samples)
+    saves_ram = options.optimize != "speed" or options.ram is not None
+    streamed, notes = stream_model(job.graph, axes, options.pulse, job.samples, saves_ram)
     if options.expect is not None:
         streamed = replace(streamed, answers=read_answers(options.expect, streamed.unstreamed, job.samples))
     first = first_pulses(streamed.facts, job.samples.each[0]) if job.samples.each else []

@@ -60,7 +60,7 @@ def read_sequences(data: Data | None, graph: Graph, axes: Mapping[int, int]) -> 
 
 
 def stream_model(
-    graph: Graph, axes: Mapping[int, int], pulse: int | None, sequences: Samples
+    graph: Graph, axes: Mapping[int, int], pulse: int | None, sequences: Samples, saves_ram: bool = False
 ) -> tuple[Streamed, list[str]]:
     """Also gives notes for the user."""
     sample = sequences.each[0] if sequences.each else None
@@ -70,7 +70,7 @@ def stream_model(
         graph = _at_one_length(graph, axes, sample)
     lengths = {position: sample[position].shape[axis] for position, axis in axes.items()} if sample else None
     with progress("Following the time axis"):
-        streamed = stream(graph, axes, pulse, lengths, stands_in)
+        streamed = stream(graph, axes, pulse, lengths, stands_in, saves_ram)
     return Streamed(streamed, _facts(streamed), graph, sequences), [*streamed.interface.notes, *notes]
 
 

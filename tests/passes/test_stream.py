@@ -121,6 +121,27 @@ def test_a_model_of_a_whole_window_slides(head, padded):
     assert cost.of_graph(streamed).macs < cost.of_graph(graph).macs
 
 
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)], ids=str)
+def test_a_window_reuses_what_its_padding_does_not_touch(seeds):
+    saved = []
+    for seed in seeds:
+        (b, layers), length = stack(seed), 60 + seed % 7
+        x = layers.conv(
+            b.input("x", F32 if seed % 2 else I8, [1, length, 3]), Window(4, 1 + seed % 3, before=2, after=1)
+        )
+        for kind in layers.rng.choice(["conv", "residual", "pool", "average", "dense"], 3):
+            x = getattr(layers, kind)(x) if x.shape[1] > 16 else x
+        graph = b.finish(b.reduce("max", x, [1]))
+        streamed = stream(graph, {0: 1})
+        facts = streamed.interface.streaming
+        sequence = random_array(layers.rng, graph.inputs[0].dtype, [1, length + 3 * facts.pulse, 3])
+        (results,) = play(facts, [sequence], golden_player(streamed))
+        windows = [sequence[:, start * facts.pulse :][:, :length] for start in range(4)]
+        assert_same(list(results), [Golden(graph).run(window)[0] for window in windows])
+        saved.append(cost.of_graph(streamed).macs / cost.of_graph(stream(graph, {0: 1}, saves_ram=True)).macs)
+    assert np.median(saved) < 0.5
+
+
 REFUSED = {
     "combines all the frames": lambda b, x: composites.softmax(b, x, 1),
     "reverses time": lambda b, x: b.flip(x, 1),

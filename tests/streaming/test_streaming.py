@@ -66,6 +66,32 @@ def test_a_stream_says_what_is_wrong_with_its_input(tmp_path):
         nncore.Stream(model, {"x": -1}).push(np.zeros([1, 3, 5], np.float32))
 
 
+def test_a_stream_that_cannot_end_yet_takes_more_frames(tmp_path):
+    text = 'g (float[1, 2, T] x) => (float[] y) { y = Conv<auto_pad="SAME_UPPER", strides=[2]>(x, a) }'
+    model, x = save_model(tmp_path / "model.onnx", text, a=WEIGHTS["a"]), RNG.normal(size=(1, 2, 8)).astype(np.float32)
+    stream = nncore.Stream(model, {"x": 2})
+    parts = [stream.push(x[..., :7])]
+    with pytest.raises(UsageError, match="must leave 0 when divided by 2; it cannot end after 7 frames, so add 1 more"):
+        stream.flush()
+    parts += [stream.push(x[..., 7:]), stream.flush()]
+    assert_same([np.concatenate([y for (y,) in parts], 2)], unstreamed(model, x))
+
+
+def test_a_resized_sequence_streams_without_a_sample(tmp_path):
+    text = 'g (float[1, 2, T] x) => (float[] y) { y = Resize<mode="linear">(x, , scales) }'
+    model = save_model(tmp_path / "model.onnx", text, scales=np.float32([1, 1, 3]))
+    x = RNG.normal(size=(1, 2, 9)).astype(np.float32)
+    assert_same(nncore.Stream(model, {"x": 2}).run(x), unstreamed(model, x))
+
+
+def test_a_quantised_stream_equals_the_quantised_model(tmp_path):
+    model, clips = filter_model(tmp_path / "model.onnx"), RNG.normal(size=(4, 1, 2, 40)).astype(np.float32)
+    options = {"quantize": "int8", "calibration": clips}
+    stream = nncore.Stream(model, {"x": 2}, 3, **options)
+    np.testing.assert_array_equal(stream.run(clips[0]), nncore.Session(model, **options).run(clips[0]))
+    assert stream.quantization["calibration_samples"] == 4
+
+
 @pytest.mark.parametrize(("target", "length"), [("native", "time"), ("native", 20), ("golden", "time")])
 def test_run_writes_what_the_unstreamed_model_gives(tmp_path, target, length):
     sequences = RNG.normal(size=(2, 1, 2, 31)).astype(np.float32)

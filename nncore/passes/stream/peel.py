@@ -1,0 +1,120 @@
+"""Lets a sliding window reuse its work behind padding.
+
+Padding changes only the frames near the ends of a window. So each tensor is cut into a head, a tail, and a body that is
+the same wherever the window lies. The bodies then stream, and only the ends are computed on every run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from nncore.ir import Graph, Node, Value
+from nncore.ops import Builder, Conv, Map, MatMul, Pick, Pool, Reshape, View, Window
+
+
+class _Cut(NamedTuple):
+    axis: int
+    pieces: Sequence[Value | None]
+    bounds: Sequence[int]
+    """Where the head, the body and the tail start, and where they end."""
+
+    def frames(self, b: Builder, start: int, stop: int) -> Value:
+        parts = [
+            b.pick(piece, self.axis, max(start - first, 0), min(stop, end) - max(start, first))
+            for piece, (first, end) in zip(self.pieces, itertools.pairwise(self.bounds), strict=True)
+            if piece and first < stop and start < end
+        ]
+        return b.concat(parts, self.axis) if len(parts) > 1 else parts[0]
+
+
+class _Recipe(NamedTuple):
+    axis: int
+    body: range
+    piece: Callable[[int, int], Value]
+    """Computes the frames from a start to a stop."""
+
+
+def peeled(graph: Graph, axes: Mapping[int, int]) -> Graph:
+    """The same results. `graph` has a fixed length."""
+    b = Builder()
+    whole = {x: b.graph.add_input(x.type, x.name) for x in graph.inputs}
+    cuts: dict[Value, _Cut] = {}
+    for position, axis in axes.items():
+        x = graph.inputs[position]
+        cuts[x] = _Cut(axis, (None, whole[x], None), (0, 0, x.type.fixed[axis], x.type.fixed[axis]))
+
+    def joined(x: Value) -> Value:
+        if x not in whole:
+            whole[x] = cuts[x].frames(b, 0, cuts[x].bounds[-1])
+        return whole[x]
+
+    for node in graph:
+        b.origin = node.origin
+        recipe = _recipe(b, node, cuts, joined) if any(x in cuts for x in node.inputs) else None
+        if recipe and len(recipe.body) > 1:
+            bounds = 0, recipe.body.start, recipe.body.stop, node.output.type.fixed[recipe.axis]
+            pieces = [recipe.piece(*ends) if ends[0] < ends[1] else None for ends in itertools.pairwise(bounds)]
+            cuts[node.output] = _Cut(recipe.axis, pieces, bounds)
+        else:
+            whole |= zip(node.outputs, b.graph.add_copy(node, list(map(joined, node.inputs))).outputs, strict=True)
+    b.graph.interface = graph.interface
+    result = b.finish(*map(joined, graph.outputs))
+    result.remove_unused()
+    return result
+
+
+def _recipe(b: Builder, node: Node, cuts: Mapping[Value, _Cut], joined: Callable[[Value], Value]) -> _Recipe | None:
+    op, found = node.op, [cuts[x] for x in node.inputs if x in cuts]
+    cut, shape = found[0], node.inputs[0].type.fixed
+    axis, length = cut.axis, cut.bounds[-1]
+    body = range(max(each.bounds[1] for each in found), min(each.bounds[2] for each in found))
+    if isinstance(op, Map) and all((each.axis, each.bounds[-1]) == (axis, length) for each in found):
+
+        def operand(x: Value, start: int, stop: int) -> Value:
+            if x in cuts:
+                return cuts[x].frames(b, start, stop)
+            return joined(x) if x.shape[axis] == 1 else b.pick(joined(x), axis, start, stop - start)
+
+        return _Recipe(axis, body, lambda start, stop: b.add(op, *(operand(x, start, stop) for x in node.inputs)))
+    if len(found) > 1 or node.inputs[0] not in cuts:
+        return None
+    others = list(map(joined, node.inputs[1:]))
+    match op:
+        case Conv() | Pool() if 0 <= (place := axis - isinstance(op, Conv)) < len(op.windows):
+            return _windowed(b, op, place, cut, others)
+        case MatMul() if axis == len(shape) - 2 or (axis < len(shape) - 2 and others[0].shape[axis] == 1):
+            return _Recipe(axis, body, lambda *ends: b.add(op, cut.frames(b, *ends), *others))
+        case View() if Pick(axis, length) in op.picks:
+
+            def viewed(start: int, stop: int) -> Value:
+                picks = [Pick(axis, stop - start) if pick.source == axis else pick for pick in op.picks]
+                return b.view(cut.frames(b, start, stop), picks)
+
+            return _Recipe(op.order.index(axis), body, viewed)
+        case Reshape():
+            new, before = node.output.type.fixed, math.prod(shape[:axis])
+            for place in range(len(new)):
+                if (math.prod(new[:place]), new[place]) == (before, length):
+                    sizes = [*new[:place], -1, *new[place + 1 :]]
+                    return _Recipe(place, body, lambda *ends, sizes=sizes: b.reshape(cut.frames(b, *ends), sizes))
+    return None
+
+
+def _windowed(b: Builder, op: Conv | Pool, place: int, cut: _Cut, others: Sequence[Value]) -> _Recipe:
+    window: Window = op.windows[place]
+    stride, reach, before, (_, first, end, length) = window.stride, int(window.reach), int(window.before), cut.bounds
+
+    def piece(start: int, stop: int) -> Value:
+        low, high = start * stride - before, (stop - 1) * stride - before + reach
+        inside = max(low, 0), min(high, length)
+        own = window._replace(before=inside[0] - low, after=high - inside[1])
+        windows = (*op.windows[:place], own, *op.windows[place + 1 :])
+        return b.add(dataclasses.replace(op, windows=windows), cut.frames(b, *inside), *others)
+
+    body = range(-(-(first + before) // stride), (end + before - reach) // stride + 1)
+    reads_only_padding = max(before, int(window.after)) >= reach
+    return _Recipe(cut.axis, range(0) if reads_only_padding else body, piece)
