@@ -25,10 +25,12 @@ from nncore.codegen.vector.tile import (
     add_sliding_products,
     choose_tile,
     exchange_halves,
+    is_far,
     panel_loops,
+    prefetch,
     start_sums,
 )
-from nncore.codegen.vector.writer import CACHE_LINE, Pointer, Unfit, Vector, Writer
+from nncore.codegen.vector.writer import Pointer, Unfit, Vector, Writer
 from nncore.ir import Array
 from nncore.ir.types import F32, I32, I64, limits
 from nncore.ops.scalar import argument
@@ -235,7 +237,14 @@ class _Dense:
             taps = 1 if in_place else self._sliding_taps()
             with writer.loop("k", first, last if taps == 1 else self.sweep.pixel_step, product.depth) as k:
                 step = [weights + (number * self.run + k) * stride + vector * apart for vector in range(vectors)]
-                self._prefetch(weights, pixel - block.start, number * self.run + k, stride)
+                if problem.w.array is not None and is_far(writer.isa, self.weight_bytes):
+                    share = (
+                        (pixel - block.start) // len(sums),
+                        ceil_div(min(self._block_size(), self.pixels), len(sums)),
+                    )
+                    prefetch(
+                        writer, weights, self.depth, stride, product.depth * taps, share, number * self.run + k * taps
+                    )
                 if taps == 1:
                     xs = [row + k for row in rows]
                     add_products(writer, product, self.tile, sums, xs, step, count if in_place else None)
@@ -246,17 +255,6 @@ class _Dense:
             if wide:
                 exchange_halves(writer, product, sums)
                 self._flush(sums, wide)
-
-    def _prefetch(self, panel: Pointer, row: Int, step: Int, stride: int) -> None:
-        """Large weights come from far away. Each tile of a block asks for its share of the next panel."""
-        writer, tiles = self.writer, ceil_div(min(self._block_size(), self.pixels), self.tile.rows)
-        if not writer.isa.prefetch or self.problem.w.array is None or self.weight_bytes < 2 * writer.isa.caches[0]:
-            return
-        size = stride * panel.dtype.itemsize
-        share = ceil_div(size, tiles)
-        at = self.depth * size + row // self.tile.rows * (self.depth * share) + step * share
-        for line in range(0, share * self.product.depth, CACHE_LINE) if tiles > 1 else ():
-            writer.line(writer.isa.prefetch.format(f"(uintptr_t){panel.text} + (uintptr_t)({at + line})") + ";")
 
     def _sliding_taps(self) -> int:
         """If above 1: a run is so many pixels, which a tile's rows share, and their weights fit in registers."""

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 from nncore.codegen.index import Int, ceil_div, smaller
 from nncore.codegen.vector.product import Product
-from nncore.codegen.vector.writer import Pointer, Vector, Writer
+from nncore.codegen.vector.writer import CACHE_LINE, Pointer, Vector, Writer
 from nncore.target.isa import Isa
 
 _LATENCY = 8
 """Dot products that must be under way to keep a core busy."""
+_FAR_LOAD = 16
+"""The dot products that a vector of weights takes to arrive from beyond the caches."""
+_CACHE_WAY = 4096
+"""Rows so many bytes apart compete for the few ways of one set."""
 _MOST_POINTERS = 8
 _MOST_VECTORS = 8
 
@@ -37,6 +41,8 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         loads = height + width
         step = max(height * width, loads, _LATENCY / (1 + 3 * product.dot.temporaries)) + height / 8 + width / 2 + 0.5
         step = height * width + loads + 3 if isa.in_order else step
+        if rows > height and width * isa.lanes * depth * product.w.dtype.itemsize > isa.caches[1] // 3 and isa.prefetch:
+            step = max(step, _FAR_LOAD * width)  # this panel and the next do not stay in the cache
         setup = 8 + 2 * height * width + ((8 if isa.in_order else 2) * height if line % height else 0)
         return step * steps + setup if width else 0
 
@@ -53,7 +59,7 @@ def choose_tile(isa: Isa, product: Product, rows: int, line: int, columns: int, 
         if height * width * total + (width * right + left if holds else height * left + right) <= budget
         if not product.pairs_rows or (holds and (height % 2 == 0 or height == rows))
         if not product.w.halves or width % 2 == 0 or width == vectors
-        if height <= _MOST_POINTERS or line % height == 0
+        if height <= _MOST_POINTERS or (line % height == 0 and depth * product.x.dtype.itemsize % _CACHE_WAY)
     ]
     return min(tiles, key=cost)
 
@@ -70,6 +76,22 @@ def panel_loops(
     if rest:
         with writer.block("" if isinstance(last, int) else f"if ({first} <= {whole} && {whole} < {last})"):
             yield whole * width, rest
+
+
+def is_far(isa: Isa, weight_bytes: int) -> bool:
+    """Whether a layer's weights are worth prefetching. A model with such layers seldom fits the caches."""
+    return bool(isa.prefetch) and weight_bytes >= 2 * isa.caches[0]
+
+
+def prefetch(
+    writer: Writer, panel: Pointer, depth: int, stride: int, steps: int, tile: tuple[Int, int], k: Int
+) -> None:
+    """While tile i of n takes `steps` from `k` on, it asks for its share of the next panel, `depth` by `stride`."""
+    (number, tiles), size = tile, stride * panel.dtype.itemsize
+    share = ceil_div(size, tiles)
+    at = depth * size + number * (depth * share) + k * share
+    for line in range(0, share * steps, CACHE_LINE) if tiles > 1 else ():
+        writer.line(writer.isa.prefetch.format(f"(uintptr_t){panel.text} + (uintptr_t)({at + line})") + ";")
 
 
 def start_sums(writer: Writer, starts: Sequence[Vector], rows: int) -> list[list[Vector]]:

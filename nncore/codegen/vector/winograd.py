@@ -24,7 +24,7 @@ from nncore.codegen.vector.problem import Problem
 from nncore.codegen.vector.product import Factor, Product, products
 from nncore.codegen.vector.staging import Staging
 from nncore.codegen.vector.sweep import Block, Sweep
-from nncore.codegen.vector.tile import add_products, choose_tile, panel_loops, start_sums
+from nncore.codegen.vector.tile import add_products, choose_tile, is_far, panel_loops, prefetch, start_sums
 from nncore.codegen.vector.writer import CACHE_LINE, Pointer, Unfit, Vector, Writer, count_of
 from nncore.ir import Array
 from nncore.ir.types import F32, F64, I16, I32, bits, limits
@@ -119,6 +119,7 @@ class _Winograd:
             weights.reshape(1, problem.columns, self.entries, -1), writer.lanes, self.tile.vectors
         )
         self.weights = writer.constant("weights", packed)
+        self.prefetches = is_far(writer.isa, packed.nbytes // 4)
         near, far = writer.isa.caches
         room = near // 2 if packed.nbytes <= far // 3 else far * 2
         most = max(room // (self.patch_size * self.product.x.dtype.itemsize), 1)
@@ -211,6 +212,9 @@ class _Winograd:
             w = writer.pointer("w", self.weights + (column * self.entries + entry * (vectors * lanes)) * self.depth)
             totals = start_sums(writer, [writer.splat(0, product.lane)] * vectors, rows)
             with writer.loop("k", 0, self.depth, product.depth) as k:
+                if self.prefetches:
+                    tile = patch // rows, ceil_div(min(self.batch, self.patches.pixels), rows)
+                    prefetch(writer, w, self.depth, vectors * lanes, product.depth, tile, k)
                 step = [w + (k * vectors + vector * product.depth) * lanes for vector in range(vectors)]
                 add_products(
                     writer, product, self.tile, totals, [x + i * self.patch_size + k for i in range(rows)], step
