@@ -8,6 +8,9 @@ from typing import Any
 
 from nncore.target import Program, Step
 
+LEVEL_TOPICS = "cores", "memories", "bytes_moved"
+"""What `describe_levels` adds to a report."""
+
 
 def describe_tiling(step: Step) -> dict[str, Any] | None:
     """For a loop or a branch, only the bytes that one pass through its bodies moves."""

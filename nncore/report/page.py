@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+from nncore.report.levels import LEVEL_TOPICS, level_lines
 from nncore.report.record import LayerReport, Report
 from nncore.report.summary import HEADINGS, figures
 from nncore.report.text import count, printable
@@ -30,7 +31,12 @@ def page(report: Report) -> str:
         _time_chart(report),
         _arena_map(report),
         _layers(report),
-        *(f"<h2>{_text(topic.capitalize())}</h2>{_anything(facts)}" for topic, facts in report.sections.items()),
+        _levels(report),
+        *(
+            f"<h2>{_text(topic.capitalize())}</h2>{_anything(facts)}"
+            for topic, facts in report.sections.items()
+            if topic not in LEVEL_TOPICS
+        ),
         _verification(report),
     ]
     return "\n".join(parts) + "\n</html>\n"
@@ -171,6 +177,23 @@ def _edges(layers: Sequence[LayerReport]) -> str:
             shapes.append(f'<path d="M{x} {start:.0f}C{bend:.0f} {start:.0f} {bend:.0f} {y:.0f} {x} {y:.0f}"/>')
     dots = (f'<circle cx="{x}" cy="{ROW * (step + 1.5):.0f}" r="4"/>' for step in range(len(layers)))
     return f'<svg id="graph" width="{GUTTER}" height="{ROW * (len(layers) + 1)}">{"".join([*shapes, *dots])}</svg>'
+
+
+def _levels(report: Report) -> str:
+    if "memories" not in report.sections:
+        return ""
+    facts = [("cores", report.sections["cores"]), *level_lines(report.sections, report.stalled_cycles, report.cycles)]
+    rows = [
+        {"step": step, "operator": layer.operator, **layer.tiling, "waiting_for_DMA": _stalled_share(layer)}
+        for step, layer in enumerate(report.layers)
+        if layer.tiling
+    ]
+    about = "<p>The arena above is the second level. A tile is a part of the layer's output.</p>"
+    return f'<h2 id="levels">Memory levels and tiles</h2>{about}{_facts(facts)}{_anything(rows)}'
+
+
+def _stalled_share(layer: LayerReport) -> str | None:
+    return f"{layer.stalled_cycles / layer.cycles:.1%}" if layer.stalled_cycles is not None and layer.cycles else None
 
 
 def _verification(report: Report) -> str:

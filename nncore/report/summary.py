@@ -88,6 +88,9 @@ def print_comparison(reports: Sequence[Report], folder: Path) -> None:
     print(bold(printable(f"{reports[0].model}, in {folder / 'TARGET'}")))
     rows = [[report.target, "yes" if report.verified else "no", *(report[key] for key in known)] for report in reports]
     print_table(["target", "verified", *known.values()], rows, right=known.values())
+    for report in reports:
+        for level in report.sections.get("memories", ())[:1]:
+            print(f"note: {report.target} also takes {level['peak_bytes']:,} bytes of {level['name']}")
     for note in dict.fromkeys(note for report in reports for note in report.notes):
         print(f"note: {printable(note)}")
 

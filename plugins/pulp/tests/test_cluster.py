@@ -10,6 +10,7 @@ from support.sanitized import SANITIZERS, run_program
 from nncore import api, testing
 from nncore.compiler import compile_graph
 from nncore.golden import Golden
+from nncore.report.page import page
 from nncore.runtime.harness import build_harness
 from nncore.verify.whole import verify
 
@@ -78,3 +79,5 @@ def test_the_report_shows_tiles_traffic_stalls_and_peaks():
     assert 0 < report.stalled_cycles < report.cycles
     assert [level["name"] for level in report.sections["memories"]] == ["l1", "l2", "l3"]
     assert report.sections["memories"][0]["peak_bytes"] <= 12_000
+    shown = page(report).partition('id="levels"')[2]
+    assert f"<td>{report.layers[0].tiling['tiles']}<td>" in shown and "of the cycles wait" in shown
