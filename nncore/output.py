@@ -49,7 +49,7 @@ def check_folder(folder: Path) -> None:
     with _writing(folder):
         if _nearest_folder(folder) == folder:
             with _locked(folder):
-                if (folder / REPORT).exists() and not _written_before(folder):
+                if (folder / REPORT).exists() and _listed(folder) is None:
                     raise _in_the_way(folder / REPORT)
 
 
@@ -100,22 +100,27 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
         undo.pop_all()
 
 
-def _written_before(folder: Path) -> list[Path]:
-    """The files that an earlier report lists, and that nobody has changed since; then that report."""
+def _listed(folder: Path) -> dict[Path, str] | None:
+    """The digests in the folder's report; None if it has no report of nncore's."""
     try:
         report = json.loads((folder / REPORT).read_bytes())
         listed = {folder / name: value for name, value in report["files"].items()}
-        if report["generator"] != "nncore":
-            return []
+        return listed if report["generator"] == "nncore" else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def _written_before(folder: Path) -> list[Path]:
+    """The files that an earlier report lists, and that nobody has changed since; then that report."""
+    if (listed := _listed(folder)) is None:
         return []
-
-    def unchanged(path: Path) -> bool:
-        content = path.read_bytes()
-        return listed[path] in (digest(content), digest(content.replace(b"\r\n", b"\n")))  # as Git on Windows leaves it
-
     inside = (path for path in listed if path.is_file() and path.resolve().is_relative_to(folder.resolve()))
-    return [*filter(unchanged, inside), folder / REPORT]
+    return [*(path for path in inside if _unchanged(path.read_bytes(), listed[path])), folder / REPORT]
+
+
+def _unchanged(content: bytes, wanted: str) -> bool:
+    """But for the line ends that Git gives it on Windows."""
+    return digest(content) == wanted or digest(content.replace(b"\r\n", b"\n")) == wanted
 
 
 def _in_the_way(path: Path) -> UsageError:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nncore import hooks
-from nncore.errors import UsageError, naming
+from nncore.errors import ToolError, UsageError, naming
 from nncore.ir.types import dtype_named
 from nncore.limits import MOST_MODEL_BYTES, check_file
 from nncore.options import QuantizeOptions
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from nncore.model import Model
     from nncore.target import Target
 
+LOADING_TRIES = 5
 MOST_THREADS = 256
 MOST_VARIANTS = 64
 """How many shapes of one model stay loaded. Others come back from the cache."""
@@ -170,6 +171,24 @@ class Session(Loop):
         if any(variant.record["stateful"] for variant in self._variants.values()):
             raise UsageError("a model with state must keep the shapes of its first inputs; start another session")
 
+        variant, tries = None, 0
+        while variant is None:
+            record = self._record(sample)
+            try:
+                variant = Variant(record, self._cache.library(record))
+            except ToolError:
+                tries += 1  # another session may have just evicted the library
+                if tries == LOADING_TRIES:
+                    raise
+        self._deciding = sorted({*self._deciding, *variant.record["deciding"]})
+        if len(self._variants) >= MOST_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        self._variants[self._identity(sample, self._deciding)] = variant
+        return variant
+
+    def _record(self, sample: Sequence[Array]) -> dict[str, Any]:
+        """From the cache, or else from the compiler."""
+
         def key(deciding: Sequence[int]) -> str:
             return key_of(self._key, self._identity(sample, deciding))
 
@@ -183,11 +202,7 @@ class Session(Loop):
             if self._key:
                 self._cache.put_record(key(()), record)
                 self._cache.put_record(key(record["deciding"]), record)
-        self._deciding = sorted({*self._deciding, *record["deciding"]})
-        if len(self._variants) >= MOST_VARIANTS:
-            del self._variants[next(iter(self._variants))]
-        variant = self._variants[self._identity(sample, self._deciding)] = Variant(record, self._cache.library(record))
-        return variant
+        return record
 
     def _accept(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Array], int | None]:
         """Dense arrays of the right types, and how many samples they list."""

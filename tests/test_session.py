@@ -1,8 +1,10 @@
+import gc
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -208,3 +210,33 @@ def test_the_cache_is_bounded_private_and_wary(tmp_path, monkeypatch):
     if hasattr(os, "getuid"):
         tmp_path.chmod(0o777)
         assert Cache().folder != tmp_path
+
+
+def test_a_library_that_is_evicted_just_before_it_is_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNCORE_CACHE_DIR", str(tmp_path / "cache"))
+    put, evicted = Cache.put_library, []
+
+    def put_and_evict(cache, content):
+        name = put(cache, content)
+        if not evicted:
+            evicted.append((cache.folder / f"{name}.bin").unlink())
+        return name
+
+    monkeypatch.setattr(Cache, "put_library", put_and_evict)
+    x = floats(1, 4)
+    assert_allclose(nncore.Session(dense_model(tmp_path / "m.onnx", 1)).run(x)[0], dense(x), atol=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_library_is_unloaded_with_its_last_session(tmp_path, monkeypatch):
+    def loaded():
+        gc.collect()
+        return str(tmp_path / "cache") in Path("/proc/self/maps").read_text()
+
+    monkeypatch.setenv("NNCORE_CACHE_DIR", str(tmp_path / "cache"))
+    first, second = (nncore.Session(dense_model(tmp_path / "m.onnx", 1), threads=2) for _ in range(2))
+    del first
+    assert loaded()
+    assert_allclose(second.run(floats(1, 4))[0], dense(floats(1, 4)), atol=1e-5)
+    del second
+    assert not loaded()

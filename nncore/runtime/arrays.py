@@ -23,6 +23,9 @@ def convert(given: Any, dtype: DType, what: str, may_round: bool = False) -> Arr
         return np.asarray(array, order="C")
     if array.dtype.name.startswith("void") and array.itemsize == dtype.itemsize and dtype.isbuiltin == 2:
         return np.asarray(array, order="C").view(dtype)  # .npz files forget the names of ml_dtypes' types
+    own = array.dtype.isbuiltin == dtype.isbuiltin == 1 and array.dtype.kind in "biuf"
+    if own and array.itemsize < dtype.itemsize and np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, order="C")
     if not any(kind in array.dtype.name for kind in ("int", "float", "bool")):
         raise UsageError(f"{what} must hold {dtype.name}, not {array.dtype.name}")
     rounds = (may_round or isinstance(given, list | tuple | float)) and "float" in dtype.name
@@ -32,6 +35,8 @@ def convert(given: Any, dtype: DType, what: str, may_round: bool = False) -> Arr
         back = _widened(converted)
         if rounds and wide.dtype.kind == "f":
             changed = np.isfinite(wide) != np.isfinite(back)
+        elif wide.dtype.kind == back.dtype.kind == "f":  # these compare exactly as they are
+            changed = (back != wide) & (wide == wide)
         else:
             changed = ((back != wide) | (back.astype(wide.dtype) != wide)) & ((back == back) | (wide == wide))
     if changed.any():

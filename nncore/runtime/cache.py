@@ -13,6 +13,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from nncore.options import parse_size
 FOLDER_VARIABLE, LIMIT_VARIABLE = "NNCORE_CACHE_DIR", "NNCORE_CACHE_SIZE"
 USUAL_LIMIT = "2G"
 _ENTRIES = "[0-9a-f]" * 64 + ".*"
+_LONGEST_WRITE_SECONDS = 3600
+"""A partial file that is younger may be another process's."""
 
 
 def key_of(*parts: Any) -> str:
@@ -97,7 +100,8 @@ class Cache:
         for path in self.folder.glob(_ENTRIES):
             with contextlib.suppress(OSError):
                 status = path.stat()
-                entries.append((status.st_mtime, status.st_size, path))
+                if path.suffix in (".bin", ".record") or time.time() - status.st_mtime > _LONGEST_WRITE_SECONDS:
+                    entries.append((status.st_mtime, status.st_size, path))
         for _, size, path in sorted(entries, reverse=True):
             room -= size
             if room < 0:

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
+import sys
 import threading
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nncore.errors import ToolError
 from nncore.ir import Array
 from nncore.ir.types import dtype_named
+from nncore.runtime.cache import FOLDER_VARIABLE
 from nncore.runtime.loop import Loop, Machine
 
 SHARE_NANOSECONDS = 20_000_000
 """About how long a thread works on samples before it comes back for more."""
+
+
+def _load(library: Path) -> ctypes.CDLL:
+    """ctypes alone would keep every library, with its weights, until the process ends."""
+    try:
+        code = ctypes.CDLL(str(library))
+    except OSError as error:
+        raise ToolError(f"cannot load the compiled model: {error}; set {FOLDER_VARIABLE} to another folder") from None
+    unload = getattr(_ctypes, "FreeLibrary" if sys.platform == "win32" else "dlclose")
+    weakref.finalize(code, unload, code._handle).atexit = False  # type: ignore[misc]
+    return code
 
 
 class Variant:
@@ -30,7 +46,7 @@ class Variant:
             for ports in (record["inputs"], [*record["outputs"], *hidden])
         ]
         self.outputs = [model for _, model in self._ports[1]]
-        self._code = ctypes.CDLL(str(library))
+        self._code = _load(library)
         self.machine = self._new_machine()
 
     def _new_machine(self) -> Machine:
