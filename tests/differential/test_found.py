@@ -40,6 +40,18 @@ def test_conversions_next_to_a_power_of_two(target):
     assert_verified(parse(text, scale=np.float32(1 / 16)), target)
 
 
+@on("cortex-m55")
+def test_a_nan_is_not_less_than_a_number(target):
+    text = """g (float[40] x) => (float[40] a, float[40] b, float[40] c, bool[40] d) {
+        a = Relu(x)
+        b = Clip(x, low, high)
+        c = Min(high, x)
+        d = LessOrEqual(x, high)
+    }"""
+    x = np.where(np.arange(40) % 3, noise(40), np.nan)
+    assert_verified(parse(text, low=np.float32(-1), high=np.float32(0.5)), target, inputs=[x])
+
+
 @pytest.mark.parametrize("operator", ["Softmax", "GlobalAveragePool", "AveragePool", "CumSum"])
 def test_a_long_sum_of_equal_floats_raises_no_false_alarm(operator):
     operands = [noise(1, 1, 15_000), *[np.array(2)] * (operator == "CumSum")]

@@ -19,7 +19,8 @@ static inline float32x4_t nn_load_halves(const uint16_t *from) {
 _APART = api.Helper(
     "nn_apart",
     """\
-/* clang 22 merges a conversion with a product by a power of two, and may then encode the wrong exponent. */
+/* Hides where a vector comes from. clang 22 may encode the wrong exponent when it merges a conversion with a power of
+ * two, and turns "a number is greater than x" into "x is less", which also holds for a NaN. */
 static inline float32x4_t nn_apart(float32x4_t value) {
     __asm__("" : "+w"(value));
     return value;
@@ -65,15 +66,16 @@ def _arithmetic_words() -> Iterator[tuple[str, str]]:
         yield f"abs {lane}", f"vabsq_{suffix}({{0}})"
         yield f"select mask {lane} {lane}", f"vpselq_{suffix}({{1}}, {{2}}, {{0}})"
         yield f"eq {lane} {lane}", f"vcmpeqq_{suffix}({{0}}, {{1}})"
-        yield f"lt {lane} {lane}", f"vcmpgtq_{suffix}({{1}}, {{0}})"  # "less" would hold for a NaN
-        yield f"le {lane} {lane}", f"vcmpgeq_{suffix}({{1}}, {{0}})"
+        greater = "nn_apart({1})" if lane == "f32" else "{1}"
+        yield f"lt {lane} {lane}", f"vcmpgtq_{suffix}({greater}, {{0}})"  # "less" would hold for a NaN
+        yield f"le {lane} {lane}", f"vcmpgeq_{suffix}({greater}, {{0}})"
         yield f"lookup {lane}* i32 -> {lane}", f"vldrwq_gather_shifted_offset_{suffix}({{0}}, (uint32x4_t){{1}})"
         for name in ("add", "sub", "mul"):
             yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
     for name, sign in (("and", "&"), ("or", "|"), ("xor", "^")):
         yield f"{name} i32 i32", f"{{0}} {sign} {{1}}"
         yield f"{name} mask mask", f"(mve_pred16_t)({{0}} {sign} {{1}})"
-    for name, bounded, order in (("max", "at_least", "{1}, {0}"), ("min", "at_most", "{0}, {1}")):
+    for name, bounded, order in (("max", "at_least", "nn_apart({1}), {0}"), ("min", "at_most", "{0}, {1}")):
         chosen = f"vpselq_f32({{1}}, {{0}}, vcmpgtq_f32({order}))"  # vmaxnm would drop a NaN
         yield f"{name} i32 i32", f"v{name}q_s32({{0}}, {{1}})"
         yield f"{bounded} f32 f32", chosen
