@@ -148,8 +148,12 @@ def native_target() -> Target:
 
 def find_target(name: str | Target) -> Target:
     """Takes a target, its name, `native`, or the name of a board or chip."""
-    if not isinstance(name, str):
+    from nncore.target import Target
+
+    if isinstance(name, Target):
         return name
+    if not isinstance(name, str):
+        raise UsageError(f"a target is one name or one api.Target, not {name!r}")
     if name == "native":
         return native_target()
     installed = registry()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 from nncore.errors import UsageError
@@ -36,6 +37,14 @@ class ModelOptions:
     state: Mapping[Any, Any] = field(default_factory=dict)
     """For outputs that are only to be fed back: the input that each becomes."""
 
+    def __post_init__(self) -> None:
+        for name, size in self.dims.items():
+            if not _is_size(size):
+                raise UsageError(f"the dimension {name!r} must be a whole number, not {size!r}")
+        for name, shape in self.shapes.items():
+            if not isinstance(shape, Iterable) or not all(map(_is_size, shape)):
+                raise UsageError(f"the shape of the input {name!r} must be a list of whole numbers, not {shape!r}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizeOptions(ModelOptions):
@@ -54,6 +63,7 @@ class QuantizeOptions(ModelOptions):
     """By default, deployed code takes and gives integers, and all else floats."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name in QuantizeOptions.__annotations__:
             flag, value = f"--{name.replace('_', '-')}", getattr(self, name)
             if value is getattr(QuantizeOptions, name) or value is None:
@@ -110,6 +120,10 @@ class Options(QuantizeOptions):
             raise UsageError("--expect needs the --inputs that its answers belong to")
         if self.expect is not None and not self.verify:
             raise UsageError("--expect is part of verification, so it cannot go with --no-verify")
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, Integral) and int(size) >= 0
 
 
 def parse_size(text: str) -> int:

@@ -86,7 +86,7 @@ def _check_tools(target: Target, options: Options) -> None:
 
 def _fastest_that_fits(job: Job, target: Target, options: Options) -> tuple[Program, Report, Verdict | None, Options]:
     """If the code passes the flash budget, it is made again for size."""
-    reports = []
+    reports: list[Report] = []
     for goal in dict.fromkeys([options.optimize, "flash"]):
         chosen = replace(options, optimize=goal)
         program = compile_job(job, target, chosen)

@@ -30,13 +30,13 @@ def main(arguments: argparse.Namespace) -> None:
     if (arguments.stop_after or 0) < 0:
         raise UsageError("--stop-after takes a patch's number, or 0")
     target = arguments.target and hooks.find_target(arguments.target)
-    graph = load_with(arguments.model, options.options_of(arguments))
+    chosen = options.options_of(arguments)
+    graph = load_with(arguments.model, chosen)
     if target or arguments.inputs or graph.interface.unresolved:
         graph, _ = fix(graph, read_samples(arguments.inputs, graph).each if arguments.inputs else ())
     journal = passes.Journal(
         (lambda patch: print(printable(patch), file=sys.stderr)) if arguments.trace else None, arguments.stop_after
     )
-    goal = arguments.optimize or "speed"
-    result = passes.prepare(graph, target, goal, journal) if target else passes.optimize(graph, journal)
+    result = passes.prepare(graph, target, chosen.optimize, journal) if target else passes.optimize(graph, journal)
     print(to_dot(result) if arguments.dot else printable_lines(to_text(result)))
     print(f"patches: {journal.count}; nodes: {len(graph)} before, {len(result)} after", file=sys.stderr)

@@ -20,8 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from nncore.job import prepare
     from nncore.output import check_destination, write_file
-    from nncore.report.quantization import describe_quantization
-    from nncore.report.text import printable
+    from nncore.report.summary import print_remarks
 
     destination, arguments.quantize = arguments.output, arguments.quantize or "int8"
     chosen = options.options_of(arguments)
@@ -38,7 +37,4 @@ def main(arguments: argparse.Namespace) -> None:
         print(json.dumps(job.sections, indent=1))
         return
     print(f"{destination}: {len(content):,} bytes")
-    for title, text in describe_quantization(job.quantized.facts):
-        print(f"  {title}: {printable(text)}")
-    for note in job.notes:
-        print(f"note: {printable(note)}")
+    print_remarks(job)

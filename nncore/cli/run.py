@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from nncore.evaluate import evaluate
     from nncore.output import check_destination, write_file
-    from nncore.report.quantization import describe_quantization
+    from nncore.report.summary import print_remarks
     from nncore.report.text import count, printable
     from nncore.samples import as_npz
 
@@ -38,7 +38,4 @@ def main(arguments: argparse.Namespace) -> None:
         print(f"{destination}: {count(len(job.samples.each), 'sample')}")
     for name, array in results.items():
         print(f"  {printable(name)}: {array.dtype.name}{list(array.shape)}" + ("" if destination else f"\n{array}"))
-    for title, text in describe_quantization(job.quantized.facts) if job.quantized else ():
-        print(f"{title}: {printable(text)}")
-    for note in job.notes:
-        print(f"note: {printable(note)}")
+    print_remarks(job)

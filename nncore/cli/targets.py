@@ -37,14 +37,12 @@ def main(arguments: argparse.Namespace) -> None:
         print(json.dumps(rows, indent=1))
         return
     about = "boards" if arguments.boards else "description"
-    print_table(
-        ["target", "runs on", about],
+    cells = [
         [
-            [
-                f"{row['name']}{' (native)' * (row['name'] == native.name)}",
-                row["runs_on"],
-                ", ".join(hooks.boards_of(str(row["name"]))) if arguments.boards else row["description"],
-            ]
-            for row in rows
-        ],
-    )
+            f"{name} (native)" if row["native"] else name,
+            row["runs_on"],
+            ", ".join(hooks.boards_of(name)) if arguments.boards else row["description"],
+        ]
+        for name, row in zip(registry.targets, rows, strict=True)
+    ]
+    print_table(["target", "runs on", about], cells)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nncore.report.levels import level_lines
 from nncore.report.quantization import describe_quantization
 from nncore.report.record import LayerReport, PortReport, Report
 from nncore.report.streaming import describe_streaming
 from nncore.report.text import bold, count, print_table, printable
+
+if TYPE_CHECKING:
+    from nncore.job import Job
 
 COSTLIEST = 5
 HEADINGS = {"macs": "MACs"}
@@ -71,6 +75,13 @@ def print_summary(report: Report, folder: Path) -> None:
         ]
         print()
         print_table(heads, rows, right=heads[3:], names=heads[0])
+
+
+def print_remarks(job: Job) -> None:
+    """What quantising cost, and what was assumed."""
+    facts = describe_quantization(job.quantized.facts) if job.quantized else []
+    for label, text in [*facts, *(("note", note) for note in job.notes)]:
+        print(f"  {label}: {printable(text)}")
 
 
 def print_comparison(reports: Sequence[Report], folder: Path) -> None:

@@ -67,6 +67,8 @@ class Compiler:
         done = call(command, folder, {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")})
         if done.returncode:
             raise ToolError(f"{Path(self.program[0]).name} cannot build the model:\n{complaint(done)}")
+        if "-o" in arguments and not (folder / arguments[arguments.index("-o") + 1]).exists():
+            raise ToolError(f"{Path(self.program[0]).name} has written nothing; is it a C compiler?")
 
 
 def find_compiler(toolchain: Toolchain, choice: str | None = None) -> Compiler:

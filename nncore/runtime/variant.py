@@ -31,7 +31,7 @@ def _load(library: Path) -> ctypes.CDLL:
     except OSError as error:
         raise ToolError(f"cannot load the compiled model: {error}; set {FOLDER_VARIABLE} to another folder") from None
     unload = getattr(_ctypes, "FreeLibrary" if sys.platform == "win32" else "dlclose")
-    weakref.finalize(code, unload, code._handle).atexit = False  # type: ignore[misc]
+    weakref.finalize(code, unload, code._handle).atexit = False
     return code
 
 

@@ -138,6 +138,20 @@ def test_what_is_no_model_in_python(model):
         nncore.Session(model)
 
 
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"dims": {"batch": 2.5}}, "whole number"),
+        ({"shapes": {0: "1x4"}}, "list of whole numbers"),
+        ({"target": ["generic", "native"]}, "one name"),
+        ({"cc": "true"}, "is it a C compiler"),
+    ],
+)
+def test_bad_options_in_python(nn, options, told):
+    with pytest.raises(nncore.Error, match=told):
+        nncore.deploy("m.onnx", **options)
+
+
 def test_loaded_graphs_are_freed(tmp_path):
     content = dense_model(tmp_path / "m.onnx").read_bytes()
     gc.collect()
