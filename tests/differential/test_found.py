@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from differential.trials import usable_targets
 from support.onnx_models import parse, single_node
+from support.tflite_models import Tensor, single, write
 
 from nncore import testing
 from nncore.errors import ModelError
@@ -50,6 +51,13 @@ def test_a_nan_is_not_less_than_a_number(target):
     }"""
     x = np.where(np.arange(40) % 3, noise(40), np.nan)
     assert_verified(parse(text, low=np.float32(-1), high=np.float32(0.5)), target, inputs=[x])
+
+
+@on("rv64gcv")
+def test_sums_are_stored_before_they_are_read_with_a_stride(target):
+    x, y = Tensor("int8", (1, 2, 4, 2), 0.1, -22), Tensor("int8", (1, 2, 2, 2), 0.1, -22)
+    fields = {"filterHeight": 2, "filterWidth": 3, "strideH": 1, "strideW": 3}
+    assert testing.check(write(single("AVERAGE_POOL_2D", [x], y, "Pool2D", **fields)), target).verified
 
 
 @pytest.mark.parametrize("operator", ["Softmax", "GlobalAveragePool", "AveragePool", "CumSum"])

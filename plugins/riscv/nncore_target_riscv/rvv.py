@@ -14,6 +14,12 @@ _TRANSPOSE = """\
 static inline void SELF(float *to, int to_stride, const float *from, int from_stride) {
     for (int i = 0; i < #; i++) @vse32(to + i * to_stride, @vlse32_v_f32W(from + i, 4 * from_stride, #), #);
 }"""
+_STORED = api.Helper(
+    "nn_stored",
+    """\
+/* clang 22 may turn scalar loads into one with a stride, and move that above a store to its later elements. */
+static inline void nn_stored(void) { __asm__("" ::: "memory"); }""",
+)
 _DOWN_OR_UP = "@vfcvt_x({0}, __RISCV_FRM_RDN, #), @vfcvt_x({0}, __RISCV_FRM_RUP, #)"
 _NEAREST = "__RISCV_VXRM_RNU"
 
@@ -33,8 +39,8 @@ def _memory_words() -> Iterator[tuple[str, str]]:
         "u8* -> i16": "@vreinterpret_i16H(@vzext_vf2(@vle8_v_u8Q({0}, #), #))",
     }
     stores = {
-        "i32* i32": "@vse32({0}, {1}, #)",
-        "f32* f32": "@vse32({0}, {1}, #)",
+        "i32* i32": "@vse32({0}, {1}, #), nn_stored()",
+        "f32* f32": "@vse32({0}, {1}, #), nn_stored()",
         "i16* i32": f"@vse16({{0}}, {clipped}, #)",
         "u16* i32": f"@vse16({{0}}, {unsigned}, #)",
         "i8* i32": f"@vse8({{0}}, @vnclip({clipped}, 0, {_NEAREST}, #), #)",
@@ -144,7 +150,7 @@ def _isa(group: int, narrower: api.Isa | None = None) -> api.Isa:
         lanes,
         registers=32 // group - (group < 4),
         types={"mask": f"vbool{32 // group}_t", **{name: filled(c) for name, c in _TYPES.items()}},
-        instructions=tuple(api.spell(words, transpose)),
+        instructions=tuple(api.spell(words, transpose, _STORED)),
         spans={"i16": 0.5 if group > 1 else 1, "i16s": 0, "i32s": 0, "f32s": 0},
         in_order=True,
         narrower=narrower,
