@@ -1,10 +1,10 @@
-"""Fresh exports from Keras, through the TFLite converter, against LiteRT."""
+"""Fresh exports from Keras, through the TFLite converter, against the TFLite runtimes."""
 
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from support.tflite_models import assert_same, on_litert
+from support.tflite_models import assert_same, on_litert, on_micro
 
 from nncore import Session
 from nncore.frontend import load
@@ -34,7 +34,7 @@ def unet(x):
 
 def temporal(x):
     y = layers.Conv1D(24, 3, padding="causal", dilation_rate=2, activation="elu")(x)
-    return layers.Dense(4)(layers.GlobalMaxPooling1D()(layers.AveragePooling1D(2)(y)))
+    return layers.Dense(4, "gelu")(layers.GlobalMaxPooling1D()(layers.AveragePooling1D(2)(y)))
 
 
 def lstm(x):
@@ -52,7 +52,7 @@ def gru(x):
 def attention(x):
     x = layers.Dense(48)(x)
     x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 24)(x, x))
-    x = layers.LayerNormalization()(x + layers.Dense(48)(layers.Dense(64, "gelu")(x)))
+    x = layers.LayerNormalization()(x + layers.Dense(48)(layers.Dense(64, "relu")(x)))
     return layers.Dense(4)(layers.GlobalAveragePooling1D()(x))
 
 
@@ -106,13 +106,15 @@ def with_float_weights(data):
 def test_export(network, how):
     keras.utils.set_random_seed(0)
     shape = SHAPES[network]
-    x = keras.Input(shape, batch_size=1 if network in (lstm, unrolled_lstm, gru) else None)
+    micro = (network, how) == (attention, "16x8")  # LiteRT has no int16 kernel for a layer norm's squared difference
+    x = keras.Input(shape, batch_size=1 if micro or network in (lstm, unrolled_lstm, gru) else None)
     samples = [[each] for each in np.random.default_rng(0).normal(size=(8, 1, *shape)).astype(np.float32)]
     data = convert(keras.Model(x, network(x)), how, samples)
-    open_graph = load(data, rounding="litert")
+    open_graph = load(data, rounding="tflite-micro" if micro else "litert")
     graph = open_graph.interface.reload(Bindings(shapes={"0": (1, *shape)}))
     assert not graph.interface.notes
     golden, session = Golden(graph), Session(graph, target="generic")
     got = [golden.run(*sample) for sample in samples]
-    assert_same(got, on_litert(with_float_weights(data) if how == "dynamic" else data, samples))
+    data = with_float_weights(data) if how == "dynamic" else data
+    assert_same(got, on_micro(data, samples, 1) if micro else on_litert(data, samples))
     assert_same([session.run(*sample) for sample in samples], got)

@@ -111,3 +111,35 @@ def test_export(kind, dynamo, tmp_path):
         want = [np.asarray(module(x).detach())]
         assert_same(golden(path, x.numpy()), want, atol=1e-4)
         assert_same(session.run(x.numpy()), want, atol=1e-4)
+
+
+class Decoder(nn.Module):
+    """One step of a language model, with rotary positions and a cache that grows."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.mixer = nn.Embedding(50, 32), nn.Linear(32, 64)
+
+    def forward(self, token, keys, values):
+        angles = torch.arange(keys.shape[2], keys.shape[2] + 1)[:, None] / 100 ** (torch.arange(8) % 4 / 4)
+        parts = self.mixer(self.words(token)).view(1, 8, 1, 8).split([4, 2, 2], 1)
+        query, key = (x * angles.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * angles.sin() for x in parts[:2])
+        cache = torch.cat([keys, key], 2), torch.cat([values, parts[2]], 2)
+        mixed = functional.scaled_dot_product_attention(query, *(x.repeat_interleave(2, 1) for x in cache))
+        return functional.linear(mixed.flatten(1), self.words.weight), *cache
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
+def test_a_decoder_from_an_empty_cache(dynamo, tmp_path):
+    torch.manual_seed(0)
+    module, path, past = Decoder().eval(), tmp_path / "model.onnx", {2: "past"}
+    example = torch.tensor([7]), torch.randn(1, 2, 5, 8), torch.randn(1, 2, 5, 8)
+    opening = {"dynamic_shapes": (None, past, past)} if dynamo else {"dynamic_axes": {"keys": past, "values": past}}
+    torch.onnx.export(module, example, path, input_names=["token", "keys", "values"], dynamo=dynamo, **opening)
+    session, cache = nncore.Session(path), [np.zeros((1, 2, 0, 8), np.float32)] * 2
+    for token in np.array([[3], [41], [9]]):
+        want = [x.detach().numpy() for x in module(*map(torch.tensor, (token, *cache)))]
+        got = session.run(token, *cache)
+        assert_same(got, want, atol=1e-4)
+        cache = got[1:]
