@@ -3,7 +3,8 @@
     python benchmarks/quantization.py CORPUS/mlperf-tiny/*-f32 CORPUS/onnx-real/mnist-8
 
 A case is a folder with `model.onnx` or `model.tflite`, and an `inputs.npz` of real samples. Every quantiser gets the
-same calibration data, and the figure is the mean over the outputs, against the float model.
+same calibration data, and the figure is the mean over the outputs, against the float model. It needs
+onnxruntime, ai-edge-litert, scikit-image and mlxtend.
 
 - A model of colour images is calibrated on crops of some of scikit-image's photographs, and measured on crops of
   others. They are scaled to the range of the case's own samples.

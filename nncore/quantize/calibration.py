@@ -86,6 +86,9 @@ class Calibration:
             for value, array in zip(order, run(*sample), strict=True):
                 for observer in observers[value]:
                     observer.add(array)
+        given = [self.spreads.get(x) for x in self.graph.inputs]
+        if given and all(spread and not spread.low.any() and not spread.high.any() for spread in given):
+            raise UsageError("the calibration data is all zeros, which shows no tensor's range; give real samples")
         for value, spread in self.spreads.items():
             if not np.isfinite([spread.low, spread.high]).all():
                 place = f"{value.producer.origin}" if value.producer and value.producer.origin else repr(value.name)

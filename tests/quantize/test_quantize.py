@@ -209,6 +209,12 @@ def test_a_model_without_floats_is_refused():
         quantized(load(parse("g (int32[2] x) => (int32[2] y) { y = Neg(x) }")), np.int32([1, 2]))
 
 
+def test_placeholder_data_is_refused():
+    model, data = convolutional()
+    with pytest.raises(UsageError, match="all zeros"):
+        quantized(load(model), data[:2] * 0)
+
+
 def test_a_tensor_that_overflows_is_named():
     graph = load(parse("g (float[2] x) => (float[2] y) { [root] y = Sqrt(x) }"))
     with pytest.raises(UsageError, match=r"node 'root' \(Sqrt\) gives NaN"):
