@@ -40,3 +40,9 @@ def test_odd_model(nn, graph, inputs):
     built = subprocess.run(["cc", *strict, "main.c", *Path("out/src").glob("*.c")], capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     assert subprocess.run(["./a.out"]).returncode == 0
+
+
+def test_an_empty_tensor_over_memory_levels(nn):
+    pytest.importorskip("nncore_target_pulp")
+    save_model("m.onnx", "g (float[3, 0, 5] x) => (float[3, 0, 5] y) { y = Abs(x) }")
+    assert nn("deploy", "m.onnx", "-t", "pulp-cluster").status == 0

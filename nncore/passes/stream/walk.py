@@ -94,7 +94,8 @@ class Walk:
 
     def _compute(self, value: Value) -> None:
         node = value.producer
-        assert node is not None
+        if node is None:
+            raise NeedsAxis("it reads the length of an input")
         sequences = [x for x in node.inputs if not x.type.is_fixed]
         for x in sequences:
             if x not in self.flows:

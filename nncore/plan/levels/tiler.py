@@ -28,7 +28,7 @@ _FINELY_CUT_AXES = 3
 def choose_tiles(problem: TileProblem) -> TilePlan:
     shape = problem.layer.outputs[0].type.fixed if len(problem.layer.outputs) == 1 else ()
     axes = tuple(range(len(shape)))
-    if not axes:
+    if not axes or 0 in shape:
         return TilePlan(shape, axes, False)
     model = _Model(problem, shape)
     best: tuple[Any, TilePlan] | None = None
