@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,8 +33,9 @@ def requantize(b: Builder, pending: Pending, grid: Grid, bound: Callable[[Value]
     (rest, least, most), dtype = without_clamps(pending.expression), grid.dtype
     lone = pending.values[0] if len(operands) == len(pending.values) == 1 and grid.is_uniform else None
     if lone is not None and is_integer(lone.dtype) and bits(lone.dtype) <= 8:
-        table = tables.of_byte(argument(0, lone.dtype), lambda x: grid.quantize(_at(pending.expression, x)))
-        return pending.computed(b, table)
+        return pending.computed(
+            b, _byte_table(pending.expression, lone.dtype, dtype, float(grid.scale), int(grid.zero))
+        )
     stored = Pending(pending.expression, pending.operands, pending.shape).stored()
     if stored and stored[1].same(grid):
         return pending.moved(b, stored[0])
@@ -59,6 +61,13 @@ def requantize(b: Builder, pending: Pending, grid: Grid, bound: Callable[[Value]
                 return pending.computed(b, result, operands)
     scale_and_zero = as_operand(grid.scale, operands), as_operand(grid.zero.astype(I32), operands)
     return pending.computed(b, quantized(pending.expression, *scale_and_zero, dtype), operands)
+
+
+@lru_cache(maxsize=256)
+def _byte_table(expression: Scalar, source: DType, dtype: DType, scale: float, zero: int) -> Scalar:
+    """Blocks that repeat often share their scales."""
+    grid = Grid.of(dtype, scale, zero)
+    return tables.of_byte(argument(0, source), lambda x: grid.quantize(_at(expression, x)))
 
 
 def _at(expression: Scalar, x: Array) -> Array:

@@ -65,10 +65,12 @@ def _requantized(b: Builder, total: Value, bias: Value | None, scale: Value, zer
 
 
 def _ratio(b: Builder, x_scale: Value, w_scale: Value, y_scale: Value) -> Value:
-    scales = (_flat_if_single(b, each) for each in (x_scale, w_scale, y_scale))
-    ratio = b.map(lambda x, w, y: x.cast(F32) * w.cast(F32) / y.cast(F32), *scales)
-    known = b.known(ratio)
-    return ratio if known is None else b.constant(known)
+    scales = [_flat_if_single(b, each) for each in (x_scale, w_scale, y_scale)]
+    x, w, y = map(b.known, scales)
+    if x is None or w is None or y is None:
+        return b.map(lambda x, w, y: x.cast(F32) * w.cast(F32) / y.cast(F32), *scales)
+    with np.errstate(all="ignore"):
+        return b.constant(np.asarray(x.astype(F32) * w.astype(F32) / y.astype(F32)))
 
 
 @operator("ConvInteger")
