@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class Ranges:
 
     def __init__(self) -> None:
         self._known: dict[Value, Interval] = {}
+        self._of_alike: dict[Hashable, list[Interval]] = {}
 
     def __call__(self, value: Value) -> tuple[Array, Array] | None:
         if not is_integer(value.dtype) or value.dtype == U64:
@@ -76,7 +77,17 @@ class Ranges:
         return _channels(self.interval(value), value.type.fixed[-1])
 
     def _of_node(self, node: Node) -> list[Interval]:
+        """An unrolled loop repeats its layers, and their bounds soon repeat too."""
         operands = [self._known[x] for x in _sources(node)]
+        if not isinstance(node.op, Map | Conv | MatMul):
+            return self._derived(node, operands)
+        bounds = (repr((x.low.tolist(), x.high.tolist(), x.nan)) for x in operands)  # text keeps -0.0 from 0.0
+        key = node.op, *node.input_types, *(x.op for x in node.inputs[len(operands) :]), *bounds
+        if key not in self._of_alike:
+            self._of_alike[key] = self._derived(node, operands)
+        return self._of_alike[key]
+
+    def _derived(self, node: Node, operands: Sequence[Interval]) -> list[Interval]:
         results: Sequence[Interval | None] = [None] * len(node.outputs)
         if isinstance(node.op, Call):
             results = _through(node.op.body, operands)

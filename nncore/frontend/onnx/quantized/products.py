@@ -33,7 +33,7 @@ def _by_row(b: Builder, parameter: Value) -> Value:
 def _zero_point(b: Builder, zero: Value | None) -> int | None:
     """The zero point as one number, if it is one."""
     known = np.zeros(1) if zero is None else b.known(zero)
-    return int(known.flat[0]) if known is not None and np.all(known == known.flat[0]) else None
+    return int(known.flat[0]) if known is not None and (known.size == 1 or np.all(known == known.flat[0])) else None
 
 
 def _without_zero(b: Builder, x: Value, zero: Value | None, axis: int) -> tuple[Value, int]:
@@ -97,9 +97,9 @@ def matmul_integer(b: Builder, x: Value, w: Value, x_zero: Value | None = None, 
     x_number, w_number = _zero_point(b, x_zero), _zero_point(b, w_zero)
     rows, columns = b.with_rank(x, 2), b.unsqueeze(w, 1) if w.rank == 1 else w
     total = b.matmul(rows, columns, x_number or 0, w_number or 0)
-    depth = b.reshape(b.sizes([x.shape[-1]], I32), [])
 
     def corrected(total: Value, zero: Value, other: Value, axis: int, other_zero: Value) -> Value:
+        depth = b.reshape(b.sizes([x.shape[-1]], I32), [])
         operands = total, zero, b.reduce("add", other, [axis], dtype=I32), other_zero, depth
         return b.map(lambda t, z, sums, other, n: t - z.cast(I32) * (sums - other.cast(I32) * n), *operands)
 
