@@ -1,4 +1,4 @@
-"""Quantised networks of common shapes, with seeded random weights, that no kernel was tuned on."""
+"""Quantised networks of common shapes, with seeded random weights."""
 
 from __future__ import annotations
 
