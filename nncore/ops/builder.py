@@ -76,7 +76,7 @@ class Builder(Scope):
             return x
         array = constant_of(x)
         if array is not None and product(new) == array.size and min(new, default=0) >= 0:
-            return self.constant(array.reshape(new))  # type: ignore[arg-type]
+            return self.constant(array.reshape(new))
         return self.add(Reshape(new), x)
 
     def with_rank(self, x: Value, rank: int) -> Value:

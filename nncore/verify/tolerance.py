@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,12 +141,13 @@ def _reach_of_sum(op: Op, operands: Sequence[Array], result: Array) -> float:
     if isinstance(op, Scatter) or not (x.size and result.size) or getattr(op, "how", "add") != "add":
         return reach
     access = op.access(*(Type.of(each.dtype, each.shape) for each in operands))
+    assert access is not None
     count = x.shape[op.axis] if isinstance(op, Cumulate) else int(access.iterations) // result.size
     reach = max(reach, ROUNDING * count**0.5 * _largest(op.reference(*map(np.abs, operands))))
     return reach if products or result.dtype == F64 else max(reach, _drift(_terms(op, x)))
 
 
-def _terms(op: Op, x: Array) -> Array:
+def _terms(op: Any, x: Array) -> Array:
     """Those of each sum, along the first axis."""
     if isinstance(op, Pool):
         return np.stack([view for _, view in taps(x, op.windows, 0)])
