@@ -41,8 +41,8 @@ def _padding_tables(source):
     """The first element of each constant that a layer takes as its `padding`."""
     for name, earlier in re.findall(r"NET_LAYER void (\w+)\((.*)\*padding\b", source):
         for call in re.findall(rf"^ +{name}\((.*)\);", source, re.MULTILINE):
-            table = re.findall(r"NET_AT\([^)]*\)|\w+", call)[earlier.count(",")]
-            yield re.search(rf"{table}\[\d+\] = {{\s*[^,\s]+", source).end()
+            table = re.findall(r"NET_AT\([^)]*\)|[\w.]+", call)[earlier.count(",")]
+            yield from (match.end() for match in re.finditer(rf"{table}\[\d+\] = {{\s*[^,\s]+", source))
 
 
 def mutants(program, count, rng):
