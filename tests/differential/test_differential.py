@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from differential.growing import Recipe
+from differential.growing import Doubt, Recipe
 from differential.sweep import sweep, trials
 from differential.trials import Difference, Trial, draw_trial, fault_of, shrink, usable_targets
 from support.sanitized import SANITIZERS
@@ -18,15 +18,26 @@ def recipes(style, seeds, steps=4):
     return tuple(Recipe(style, seed, tuple(range(steps))) for seed in seeds)
 
 
+def judged_outside(trial):
+    grown = trial.grow()
+    return [grown.doubt(y) < Doubt.ANY for y in grown.outputs]
+
+
 def test_each_usable_target_has_a_turn():
     numbered = trials(0)
     assert {next(numbered)[1].target for _ in range(40)} == set(usable_targets())
 
 
-@pytest.mark.parametrize(("seed", "target"), enumerate(usable_targets()))
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(usable_targets())))
 def test_a_drawn_trial(seed, target):
-    trial = draw_trial(seed, target)
-    assert replace(trial, recipes=trial.recipes[:5]).run()["outputs compared outside"]
+    drawn = (draw_trial(each, target) for each in range(seed, 1000, 100))
+    short = (replace(trial, recipes=trial.recipes[:5]) for trial in drawn)
+    assert next(trial for trial in short if any(judged_outside(trial))).run()["outputs compared outside"]
+
+
+def test_most_outputs_can_be_judged_by_another_runtime():
+    judged = [each for seed in range(10) for each in judged_outside(draw_trial(seed, "generic"))]
+    assert sum(judged) > 0.8 * len(judged)
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,7 @@ def convert(x: Scalar, dtype: DType, saturate: bool = True, round_mode: str = "u
     if saturate and is_float(dtype) and bits(dtype) == 8:
         return x.cast(arithmetic_type(x.dtype) if is_float(x.dtype) else F64).clamp(*limits(dtype)).cast(dtype)
     if is_float(x.dtype) and is_integer(dtype) and bits(dtype) < 32:
-        # Out of range is undefined. Runtimes keep the low bits of a byte or two, and ONNX's reference gives 0 below.
-        whole = x.cast(I32)
-        return (whole if bits(dtype) >= 8 else select(whole.clamp(*limits(dtype)).eq(whole), whole, 0)).cast(dtype)
+        return x.cast(I32).cast(dtype)  # out of range is undefined, and ONNX Runtime keeps the low bits
     return x.cast(dtype)
 
 
