@@ -1,5 +1,6 @@
 """Runs trials, and shrinks each that fails: `PYTHONPATH=tests python -m differential.sweep MODELS [FIRST_SEED]`."""
 
+import faulthandler
 import itertools
 import sys
 from collections import Counter
@@ -18,6 +19,7 @@ def trials(first_seed):
 def sweep(numbered_trials, models):
     covered = Counter()
     for seed, trial in numbered_trials:
+        print(f"seed {seed}, after {covered['models']} models", end="\r", file=sys.stderr)  # in case it crashes
         try:
             covered += trial.run()
         except Exception as error:
@@ -35,6 +37,7 @@ def show(covered):
 
 
 if __name__ == "__main__":
+    faulthandler.enable()
     result = sweep(trials(int(sys.argv[2]) if sys.argv[2:] else 0), int(sys.argv[1]))
     show(result)
     sys.exit(bool(result["faults"]))

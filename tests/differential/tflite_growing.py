@@ -17,10 +17,10 @@ SAME, VALID = 0, 1
 UNSURE = (
     "LOCAL_RESPONSE_NORMALIZATION",
     "TFLite_Detection_PostProcess",
-    "NON_MAX_SUPPRESSION_V4",
-    "NON_MAX_SUPPRESSION_V5",
+    "NON_MAX_SUPPRESSION",
+    "SOFTMAX/long",
 )
-"""LiteRT's reference kernel is wrong, or it orders equal scores as its C++ library happens to."""
+"""LiteRT's reference kernel is wrong, orders equal scores as its C++ library happens to, or aborts on a large sum."""
 
 
 class TfliteGrower(Grower):
@@ -61,7 +61,7 @@ class TfliteGrower(Grower):
 
     def lone_operator(self):
         """One of the importer's own cases, so that every operator meets every target."""
-        usable = [case for case in CASES if case.litert and case.name.split("/")[0] not in UNSURE]
+        usable = [case for case in CASES if case.litert and not case.name.startswith(UNSURE)]
         (subgraph,), _ = self.pick(*usable).make(self.size(0, 10**6))
         self.inputs += subgraph.inputs
         self.operators += subgraph.operators
