@@ -52,15 +52,18 @@ class _Maker:
         return self.input([self.pick(1, 1, 1, 1, 2), *lengths, channels], zero), windows
 
     def weights(self, shape: list[int], channel_axis: int) -> tuple[Value, int]:
-        """With their zero point. Some channels hold only the type's lowest value, or only its highest."""
+        """With their zero point. Some span only part of their type, and some channels hold only one end of the span."""
         if is_float(self.dtype):
             return self.b.constant(self.random.normal(0, 1, shape), self.dtype), 0
         dtype = I8 if self.dtype == I16 else self.dtype
         low, high = limits(dtype)
+        zero = 0 if low else int(self.pick(*[self.random.integers(100, 156)] * 3, low, high))
+        narrow = (zero, high), (low, zero), (max(zero - 8, low), min(zero + 7, high))
+        low, high = self.pick(*[(low, high)] * 6, *(span for span in narrow if span[0] < span[1]))
         array = self.random.integers(low, high + 1, shape)
         for extreme in self.pick((), (), (low,), (low, high)):
             np.moveaxis(array, channel_axis, 0)[self.random.integers(shape[channel_axis])] = extreme
-        return self.b.constant(array, dtype), 0 if low else int(self.random.integers(100, 156))
+        return self.b.constant(array, dtype), zero
 
     def epilogue(self, total: Value, depth: int) -> Value:
         """Scaled so that most results are in range, and some saturate."""

@@ -149,12 +149,19 @@ class Grower(Maker):
         return result
 
     def pruned(self, weights, axis=0):
-        """Some layers have channels that are dead."""
+        """Some layers have channels that are dead, or weights that kernels may store in another way."""
+        if self.chance(0.25) and self.finite:
+            low, high, middle = float(weights.min()), float(weights.max()), 128 * (weights.dtype == np.uint8)
+            spans = (middle, high), (low, middle), (high // 2, high), (middle - 1, middle + 1), (middle - 8, middle + 7)
+            weights[...] = np.clip(weights.astype(float), *np.clip(self.pick(*spans), low, high))
         if self.harsh and self.flag():
             low, high = weights.min(), weights.max()
             weights[...] = np.where(self.rng.random(weights.shape) < self.pick(0, 0.5, 1), low, high)
         if self.chance(0.15) and self.finite:  # a dead channel is dropped, and a NaN in it too
             np.moveaxis(weights, axis, 0)[self.rng.random(weights.shape[axis]) < 0.4] = 0
+        if self.chance(0.1) and self.finite:  # unread inputs, unused taps, or scattered zeros
+            unused = self.rng.random([self.pick(1, size) for size in weights.shape]) < self.pick(0.3, 0.6, 0.9)
+            weights[np.broadcast_to(unused, weights.shape)] = 0
         return weights
 
     def samples(self):

@@ -146,7 +146,7 @@ class OnnxGrower(Grower):
         values = self.pruned(self.rng.integers(-64, 64, shape), axis) + 128 * (dtype == U8)
         w = self.const(values, dtype)
         w.scale = scale * (1 if self.dyadic else self.rng.uniform(0.7, 1.4, count))
-        w.zero = np.full(count, self.size(120, 136) if dtype == U8 else 0)
+        w.zero = np.full(count, self.pick(self.size(120, 136), self.size(0, 255), 64, 128) if dtype == U8 else 0)
         return w
 
     def weights(self, x, shape, axis=0, channels=None):

@@ -8,7 +8,10 @@ from support.tflite_models import Tensor, single, write
 
 from nncore import testing
 from nncore.errors import ModelError
+from nncore.ir.types import F32, I8
 from nncore.ops import Builder
+from nncore.ops.requantize import scale_float
+from nncore.ops.scalar import literal
 
 
 def on(*targets):
@@ -58,6 +61,17 @@ def test_sums_are_stored_before_they_are_read_with_a_stride(target):
     x, y = Tensor("int8", (1, 2, 4, 2), 0.1, -22), Tensor("int8", (1, 2, 2, 2), 0.1, -22)
     fields = {"filterHeight": 2, "filterWidth": 3, "strideH": 1, "strideW": 3}
     assert testing.check(write(single("AVERAGE_POOL_2D", [x], y, "Pool2D", **fields)), target).verified
+
+
+@on("cortex-m0plus", "cortex-m3", "cortex-m4", "rv32imc")
+@pytest.mark.parametrize(("low", "high"), [(0, 127), (0, 1), (-128, 0), (5, 9), (-9, -5)])
+def test_weights_on_one_side_of_zero(target, low, high):
+    rng, b = np.random.default_rng(0), Builder()
+    weights, bias = rng.integers(low, high + 1, [27, 4], np.int8), rng.integers(-500, 500, 4, np.int32)
+    weights[:2, 0] = low, high
+    total = b.matmul(b.input("x", np.int8, [20, 27]), b.constant(weights), 3)
+    y = b.map(lambda total, bias: scale_float(total + bias, literal(0.1 / (high - low), F32), 0, I8), total, bias)
+    assert testing.check(b.finish(y), target).verified
 
 
 @pytest.mark.parametrize("operator", ["Softmax", "GlobalAveragePool", "AveragePool", "CumSum"])

@@ -40,7 +40,8 @@ class Tile:
 
     @property
     def bias_comes_last(self) -> bool:
-        return self.scheme.has_pixel_term or self.form.gain > self.scheme.gain
+        """Among other reasons, because a bias in a pair's high sum would be taken off its low one."""
+        return self.scheme.has_pixel_term or self.scheme.pixels_in_word > 1 or self.form.gain > self.scheme.gain
 
 
 def pack(tile: Tile, weights: Array, finish: Finish, x_zero: int) -> Array:
