@@ -55,6 +55,11 @@ class NeedsValue(Unsupported):
         source = f"the input {', '.join(map(repr, self.inputs))}" if self.inputs else "data"
         super().__init__(f"{what} must be known at compile time, but depends on {source}; export it as a constant")
 
+    def suggest_samples(self) -> None:
+        if self.inputs:
+            hint = ", or give samples with --inputs"
+            self.args = (self.args[0].removesuffix(hint) + hint,)
+
 
 class ToolError(Error):
     """A compiler or a simulator is missing or has failed."""

@@ -135,7 +135,7 @@ def fix(graph: Graph, samples: Sequence[Sequence[Array]] = ()) -> tuple[Graph, l
     try:
         return rebind(graph, Bindings(dims=dict.fromkeys(batch, 1))), notes
     except NeedsValue as need:
-        need.args = (f"{need.args[0]}, or give samples with --inputs",) if need.inputs else need.args
+        need.suggest_samples()
         raise
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nncore import hooks
-from nncore.errors import ToolError, UsageError, naming
+from nncore.errors import RunError, ToolError, UsageError, naming
 from nncore.ir.types import dtype_named
 from nncore.limits import MOST_MODEL_BYTES, check_file
 from nncore.options import QuantizeOptions
@@ -158,22 +158,27 @@ class Session(Loop):
     def _identity(self, sample: Sequence[Array], deciding: Sequence[int]) -> tuple[Any, ...]:
         return () if self._fixed else (*(x.shape for x in sample), *((i, sample[i].tobytes()) for i in deciding))
 
-    def _variant(self, sample: Sequence[Array]) -> Variant:
-        variant = self._variants.get(self._identity(sample, self._deciding))
+    def _variant(self, sample: Sequence[Array], outgrown: bool = False) -> Variant:
+        """If it is `outgrown`, a new one takes its capacities from this sample."""
+
+        def loaded() -> Variant | None:
+            return None if outgrown else self._variants.get(self._identity(sample, self._deciding))
+
+        variant = loaded()
         if variant is None:
             with self._compiling.setdefault(os.getpid(), threading.Lock()):  # a fork may copy a lock that is held
-                variant = self._variants.get(self._identity(sample, self._deciding)) or self._add_variant(sample)
-        if not variant.record["deciding"] and not variant.real_shapes:
+                variant = loaded() or self._add_variant(sample, outgrown)
+        if not (variant.record["deciding"] or variant.record["sampled"] or variant.real_shapes):
             self._usual = variant.machine
         return variant
 
-    def _add_variant(self, sample: Sequence[Array]) -> Variant:
+    def _add_variant(self, sample: Sequence[Array], outgrown: bool) -> Variant:
         if any(variant.record["stateful"] for variant in self._variants.values()):
             raise UsageError("a model with state must keep the shapes of its first inputs; start another session")
 
         variant, tries = None, 0
         while variant is None:
-            record = self._record(sample)
+            record = self._record(sample, outgrown)
             try:
                 variant = Variant(record, self._cache.library(record))
             except ToolError:
@@ -186,13 +191,13 @@ class Session(Loop):
         self._variants[self._identity(sample, self._deciding)] = variant
         return variant
 
-    def _record(self, sample: Sequence[Array]) -> dict[str, Any]:
+    def _record(self, sample: Sequence[Array], outgrown: bool) -> dict[str, Any]:
         """From the cache, or else from the compiler."""
 
         def key(deciding: Sequence[int]) -> str:
             return key_of(self._key, self._identity(sample, deciding))
 
-        record = self._cache.record(key(())) if self._key else None
+        record = self._cache.record(key(())) if self._key and not outgrown else None
         if record and record["deciding"]:
             record = self._cache.record(key(record["deciding"]))
         if record is None:
@@ -232,12 +237,22 @@ class Session(Loop):
         arrays, count = self._accept(inputs, named)
         first = arrays if count is None else [x[0, ...] if count else np.zeros(x.shape[1:], x.dtype) for x in arrays]
         variant = self._variant(first)
-        if variant.real_shapes or (count and variant.record["deciding"]):
+        if variant.real_shapes or (count and (variant.record["deciding"] or variant.record["sampled"])):
             if out is not None:
                 raise UsageError("the shapes of this model's outputs depend on its data, so `out` cannot hold them")
             if count is not None:
                 rows = [self.run(*(array[index, ...] for array in arrays)) for index in range(count)]
                 return [[row[position] for row in rows] for position in range(len(self.outputs))]
+        try:
+            return self._run_variant(variant, arrays, count, out)
+        except RunError:
+            if not variant.record["sampled"] or variant.record["stateful"]:
+                raise
+        return self._run_variant(self._variant(first, outgrown=True), arrays, count, out)
+
+    def _run_variant(
+        self, variant: Variant, arrays: list[Array], count: int | None, out: Sequence[Array] | None
+    ) -> list[Any]:
         lead = () if count is None else (count,)
         if out is None:
             results = [np.empty((*lead, *model.shape), model.dtype) for model in variant.outputs]

@@ -7,7 +7,7 @@ from typing import Any
 
 from nncore import hooks
 from nncore.compiler import CompileOptions, compile_graph
-from nncore.errors import UsageError
+from nncore.errors import Unsupported, UsageError
 from nncore.ir import Array, Bindings, Graph
 from nncore.model import fix_values, is_fixed
 from nncore.progress import progress
@@ -49,11 +49,15 @@ def specialise(
     graph: Graph, sample: Sequence[Array], target: Target, threads: int, cc: str | None, cache: Cache
 ) -> dict[str, Any]:
     """Compiles the model for inputs like `sample`, and describes the result as JSON."""
-    names, deciding = input_names(graph), []
+    names, deciding, sampled = input_names(graph), [], False
     if not is_fixed(graph):
         shapes = {name: array.shape for name, array in zip(names, sample, strict=True)}
         columns = {name: [array] for name, array in zip(names, sample, strict=True)}
-        graph, values = fix_values(graph, Bindings(shapes=shapes), columns)
+        try:
+            graph, values = fix_values(graph, Bindings(shapes=shapes), columns)
+        except Unsupported:  # an input that is too large to fix may still set a capacity
+            graph, values = fix_values(graph, Bindings(shapes=shapes, samples=columns), columns)
+            sampled = True
         deciding = sorted(map(names.index, values))
     with progress(f"Compiling for {target.name}"):
         program = compile_graph(graph, target, CompileOptions(threads=threads, binary_weights=True))
@@ -62,6 +66,7 @@ def specialise(
     return {
         "library": library,
         "deciding": deciding,
+        "sampled": sampled,
         "arena_bytes": program.arena_bytes,
         "stateful": bool(program.schedule.variables),
         "ending": graph.interface.streaming and int(program.schedule.variables[graph.interface.streaming.left]),

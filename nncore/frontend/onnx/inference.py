@@ -123,7 +123,7 @@ def put_off(b: Builder, node: Source, inputs: Sequence[Item], error: Error) -> S
     operands = [each for each in inputs if isinstance(each, Value)]
     if not node.meaning.exists:
         raise error
-    error = _curable(error, operands, node.model)
+    _curable(error, operands, node.model)  # before ONNX's rule meets a node that may be damaged
     by_rule = _types_by_rule(node, inputs)
     types = []
     for name in node.proto.output:

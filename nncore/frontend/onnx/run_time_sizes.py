@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nncore.errors import NeedsValue
 from nncore.frontend.options import by_input_name
 from nncore.frontend.shared.capacities import give_capacities
 from nncore.golden import Golden
@@ -32,7 +33,11 @@ def sampled_capacity(b: Builder, model: Model, count: Value, what: str) -> int:
     given = by_input_name(bindings.samples, names)
     unsampled = [x for x, name in zip(graph.inputs, names, strict=True) if name not in given]
     if not model.is_bound or set(unsampled) & set(b.knowledge.roots(count)):
-        return int(b.array(count, what).item())
+        try:
+            return int(b.array(count, what).item())
+        except NeedsValue as need:
+            need.suggest_samples()
+            raise
     usual = {x.name: np.zeros(x.type.fixed) for x in unsampled} | by_input_name(bindings.values, names)
     rows = [usual | dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=False)] or [usual]
     samples = [[np.asarray(row[x.name], x.dtype) for x in graph.inputs] for row in rows]

@@ -5,6 +5,7 @@ import pytest
 from support.onnx_models import assert_same, bound, parse, runtime
 from support.sanitized import run_graph
 
+from nncore import Session, testing
 from nncore.errors import RunError, Unsupported
 from nncore.frontend import load
 from nncore.golden import Golden
@@ -115,6 +116,20 @@ def test_samples_set_a_capacity_that_has_no_worst_case():
     assert [Golden(graph).run(np.array(n))[0].tolist() for n in (-1, 2)] == [[], [0, 1]]
     with pytest.raises(RunError, match="capacity, 7"):
         Golden(graph).run(np.array(8))
+
+
+@pytest.mark.parametrize("size", [8, 200])
+def test_samples_of_any_size_set_a_capacity(size, tmp_path):
+    text = f"g (int64[{size}] x) => (int64[?] y) {{ n = ReduceSum <keepdims = 0> (x) y = Range (zero, n, one) }}"
+    data, ones = parse(text, zero=0, one=1).SerializeToString(), np.ones(size, np.int64)
+    with pytest.raises(Unsupported, match=r"\(Range\).*constant, or give samples with --inputs$"):
+        testing.check(data, "generic")
+    assert testing.check(data, "generic", inputs=[np.stack([ones, 2 * ones])]).verified
+    (path := tmp_path / "model.onnx").write_bytes(data)
+    for session in Session(path), Session(path):
+        for factor in 2, 1, 3, 0:
+            assert session.run(factor * ones)[0].tolist() == list(range(factor * size))
+    assert [len(y) for y in session.run(np.stack([ones, 4 * ones]))[0]] == [size, 4 * size]
 
 
 def test_a_window_at_a_live_position_has_a_fixed_size():
