@@ -242,8 +242,8 @@ class Names:
             raise
         except Error as error:
             return inference.put_off(self.b, node, inputs, error)
-        except MISFITS as error:
-            raise misfit(error, inputs) from error
+        except MISFITS as error:  # perhaps a tensor stands in for a sequence
+            return inference.put_off(self.b, node, inputs, misfit(error, inputs))
 
 
 def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:

@@ -151,9 +151,13 @@ def _curable(error: Error, operands: Sequence[Value], model: Model) -> Error:
     if model.is_bound:
         raise unsupported_extent() if isinstance(error, OpenDimension) else error
     # Once one node waits, the types that another trips over may be guesses.
-    if model.unresolved or isinstance(error, OpenDimension | NeedsValue) or any(x.type.dims is None for x in operands):
+    if model.unresolved or isinstance(error, OpenDimension | NeedsValue) or any(map(_is_wholly_open, operands)):
         return error
     raise error
+
+
+def _is_wholly_open(x: Value) -> bool:
+    return x.type.dims is None or (x.rank > 0 and all(isinstance(dim, Expr) for dim in x.shape))
 
 
 def _types_by_rule(node: Source, inputs: Sequence[Item]) -> dict[str, TypeProto]:

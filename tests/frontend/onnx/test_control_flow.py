@@ -138,3 +138,17 @@ def test_functions_that_multiply_without_end_are_refused_at_once():
     text = " ".join(["g (float x) => (float y) { y = local.f0 (x) }", *doubling, last])
     with pytest.raises(Unsupported, match="more than 500,000 nodes"):
         load(parse(text))
+
+
+@pytest.mark.parametrize(
+    "afterwards",
+    [
+        "y = SequenceAt (parts, one)",
+        "more = SequenceInsert (parts, x) y = ConcatFromSequence <axis = 0> (more)",
+        "n = SequenceLength (parts) y = Cast <to = 1> (n)",
+    ],
+)
+def test_a_sequence_as_long_as_an_open_axis(afterwards):
+    model = parse(f"g (float[T] x) => (float[] y) {{ parts = SplitToSequence (x) {afterwards} }}", one=1)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    assert_same(golden(model, X), runtime(model, X))

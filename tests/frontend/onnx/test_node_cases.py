@@ -1,5 +1,6 @@
 """ONNX's own node tests, wherever their inputs and outputs are numeric tensors."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -74,6 +75,18 @@ def test_fewer_than_one_in_fifty_is_refused():
 @pytest.mark.parametrize("case", NODE_CASES, ids=name)
 def test_on_the_golden_model(case):
     check(case, golden)
+
+
+@pytest.mark.parametrize("case", NODE_CASES[::5], ids=name)
+def test_a_slice_with_every_dimension_open(case):
+    def run(model, *inputs):
+        model = copy.deepcopy(model)
+        for port in (*model.graph.input, *model.graph.output):
+            for dim in port.type.tensor_type.shape.dim:
+                dim.Clear()
+        return golden(model, *inputs)
+
+    check(case, run)
 
 
 @pytest.mark.parametrize("case", NODE_CASES[::40], ids=name)
