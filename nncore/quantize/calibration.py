@@ -19,7 +19,7 @@ from nncore.quantize.layers import is_composite, is_curve, weights_of
 from nncore.quantize.observation import Moments, Spread, probed
 from nncore.quantize.quality import decibels, energies
 from nncore.quantize.recurrence import handed_back, recurrent_sites
-from nncore.quantize.recut import in_layers
+from nncore.quantize.recut import MASKED, in_layers
 from nncore.quantize.sites import Site, all_nodes, find_sites
 from nncore.quantize.weights import Rounded, round_product
 
@@ -135,5 +135,6 @@ class Calibration:
 
 
 def _softmax(rows: Array) -> Array:
+    rows = np.maximum(rows, -MASKED / 2)  # no grid should stretch to tell masked scores apart
     powers = np.exp(rows - rows.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)

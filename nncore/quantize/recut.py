@@ -44,7 +44,7 @@ from nncore.quantize.layers import (
     weights_of,
 )
 
-_MASKED = 1e4
+MASKED = 1e4
 """Takes the place of the infinities that mask a softmax's input, which no grid could hold."""
 
 
@@ -118,7 +118,9 @@ def _recut(graph: Graph) -> Graph:
     for node in graph:
         b.origin, op, inputs = node.origin, node.op, [new[value] for value in node.inputs]
         results: Sequence[Value]
-        if isinstance(op, Map):
+        if _finds_masked(node) and node.inputs[0] in masks:
+            results = [b.map(lambda x: x < -MASKED / 2, *inputs)]
+        elif isinstance(op, Map):
             results = [_map(b, op.expression, inputs, node.output in masks)]
         elif isinstance(op, Conv | MatMul) and op.accumulator == F32:
             results = [_product(b, op, *inputs)]
@@ -146,12 +148,22 @@ def _reaching(graph: Graph) -> tuple[set[Value], set[Value]]:
     leaving = set(graph.outputs)
     for node in reversed(graph):
         for value in node.outputs:
-            users = [user for user, _ in value.uses]
-            if all(is_softmax(n.op) or ((isinstance(n.op, Map) or data_slots(n)) and n.output in masks) for n in users):
+            if all(_only_masks(user, masks) for user, _ in value.uses):
                 masks.add(value)
             if any(slot in data_slots(user) and user.output in leaving for user, slot in value.uses):
                 leaving.add(value)
     return masks, leaving
+
+
+def _only_masks(user: Node, masks: set[Value]) -> bool:
+    op = user.op
+    passes_on = isinstance(op, Map) or data_slots(user) or (isinstance(op, Reduce) and op.how == "max")
+    return is_softmax(op) or _finds_masked(user) or bool(passes_on and user.output in masks)
+
+
+def _finds_masked(node: Node) -> bool:
+    """As attention does with a row's greatest element, to give zeros where all of the row is masked."""
+    return isinstance(node.op, Map) and node.op.expression is argument(0, F32).eq(-np.inf)
 
 
 def _is_shared(value: Value) -> bool:
@@ -204,7 +216,7 @@ def _map(b: Builder, expression: Scalar, inputs: Sequence[Value], masks: bool) -
     operands: list[Any] = []
 
     def tamed(array: Array) -> Array:
-        return np.where(np.abs(array) > 1e8, np.sign(array) * _MASKED, array).astype(F32) if masks else array
+        return np.where(np.abs(array) > 1e8, np.sign(array) * MASKED, array).astype(F32) if masks else array
 
     def operand(value: Value) -> Scalar:
         known = b.known(value)

@@ -129,6 +129,21 @@ def test_a_tensor_with_outliers_gets_16_bits_where_no_product_reads_it():
     assert result.layers(result.probes[:1])[0]["dtype"] == "int16" and snr(result) > 22
 
 
+@pytest.mark.parametrize("causal", [0, 1])
+def test_attention_with_a_mask_that_may_hide_a_whole_row(causal):
+    text = f"""g (float[1, 2, 6, 8] x, bool[6, 6] keep) => (float[1, 2, 6, 8] y) {{
+        k = MatMul(x, w)
+        y = Attention<is_causal = {causal}>(x, k, x, keep)
+    }}"""
+    graph, keep = load(parse(text, 23, **weights(w=(8, 8)))), np.random.default_rng(0).random((16, 6, 6)) < 0.7
+    keep[:, 2] = False
+    data = {"x": samples(1, 2, 6, 8, count=16), "keep": keep}
+    result = quantized(graph, data)
+    unmasked = load(parse(text.replace(", keep)", ")"), 23, **weights(w=(8, 8))))
+    assert result.facts["float_layers"] == [] and snr(result) > snr(quantized(unmasked, data)) - 1
+    assert np.abs(Golden(result.graph()).run(data["x"][0], keep[0])[0][:, :, 2]).max() == 0
+
+
 def test_pixels_lose_nothing():
     graph = load(parse("g (float[1, 300] x) => (float[1, 2] y) { y = MatMul(x, w) }", **weights(w=(300, 2))))
     pixels = np.random.default_rng(0).integers(20, 200, (10, 1, 300)) / 255
