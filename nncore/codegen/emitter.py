@@ -33,7 +33,8 @@ def emit(
         return _UPPER_PREFIX.sub(f"{name.upper()}_", _PREFIX.sub(f"{name}_", text))
 
     weights = Weights(target.alignment, binary_weights)
-    printer = TilePrinter(schedule, weights, target.levels) if target.levels else StepPrinter(schedule, weights)
+    common = schedule, weights, target.comparison_fence
+    printer = TilePrinter(*common, target.levels) if target.levels else StepPrinter(*common)
     regions = regions_of(schedule, target)
     steps, weight_bytes = [], []
     for index, step in enumerate(schedule.steps):

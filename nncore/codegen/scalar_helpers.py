@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from string import Template
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from nncore.codegen.c_text import block, c_type, carrier, number
 from nncore.ir import DType
-from nncore.ir.types import BOOL, is_float, limits
+from nncore.ir.types import BOOL, F32, is_float, limits
 from nncore.ops import Rounding
 from nncore.target import Helper
 
@@ -111,7 +112,8 @@ def operation(name: str, dtype: DType, arity: int) -> Helper:
         facts |= {"FRACTION": info.nmant, "BIAS": info.maxexp - 1, "MOST": number(info.max, dtype)}
     body = Template((table | _COMPARISONS)[name]).substitute(facts)
     parameters = ", ".join(f"{c_type(dtype)} {letter}" for letter in "ab"[:arity])
-    return function(f"{name}_{short_name(dtype)}", c_type(BOOL if name in _COMPARISONS else dtype), parameters, body)
+    helper = function(f"{name}_{short_name(dtype)}", c_type(BOOL if name in _COMPARISONS else dtype), parameters, body)
+    return replace(helper, compares=("a", "b")) if dtype == F32 and name in (*_COMPARISONS, "min", "max") else helper
 
 
 @cache
@@ -131,4 +133,5 @@ def truncation(source: DType, result: DType) -> Helper:
     body = f"""if (x >= {number(high + 1, source)}) return {number(high, result)};
 if (x <= {number(low, source)}) return {number(low, result)};
 return x == x ? ({c_type(result)})x : 0;"""
-    return function(f"{short_name(source)}_to_{short_name(result)}", c_type(result), f"{c_type(source)} x", body)
+    helper = function(f"{short_name(source)}_to_{short_name(result)}", c_type(result), f"{c_type(source)} x", body)
+    return replace(helper, compares=("x",)) if source == F32 else helper

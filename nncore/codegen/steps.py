@@ -16,8 +16,8 @@ from nncore.target import Choice, Helper, Layer, Schedule, Step
 class StepPrinter:
     """Collects the helpers, functions and weights that the statements need. Names start with `nn_`."""
 
-    def __init__(self, schedule: Schedule, weights: Weights) -> None:
-        self.schedule, self.weights = schedule, weights
+    def __init__(self, schedule: Schedule, weights: Weights, comparison_fence: str) -> None:
+        self.schedule, self.weights, self.fence = schedule, weights, comparison_fence
         self.helpers: dict[str, str] = {}
         self.functions: dict[str, tuple[str, list[Layer]]] = {}
         """By text: the name of the function, and the layers that share it."""
@@ -131,7 +131,9 @@ class StepPrinter:
         if helper.name not in self.helpers:
             for needed in helper.needs:
                 self._include(needed)
-        if self.helpers.setdefault(helper.name, helper.text) != helper.text:
+        fences = "".join(f"    {self.fence.format(name)}\n" for name in helper.compares if self.fence)
+        text = helper.text.replace("{\n", f"{{\n{fences}", 1)
+        if self.helpers.setdefault(helper.name, text) != text:
             raise AssertionError(f"two different helpers are called {helper.name}")
 
 

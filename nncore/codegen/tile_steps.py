@@ -20,8 +20,8 @@ _OPENING = """#include "nn_port.h"
 
 
 class TilePrinter(StepPrinter):
-    def __init__(self, schedule: Schedule, weights: Weights, hierarchy: Hierarchy) -> None:
-        super().__init__(schedule, weights)
+    def __init__(self, schedule: Schedule, weights: Weights, comparison_fence: str, hierarchy: Hierarchy) -> None:
+        super().__init__(schedule, weights, comparison_fence)
         self.hierarchy = hierarchy
         self._stores = {each.name: Weights(weights.alignment, weights.binary, each.name) for each in hierarchy.memories}
         self._pointers: dict[tuple[str, int], str] = {}

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from nncore.target.kernel import Helper
-from nncore.target.words import MEANINGS, Lane
+from nncore.target.words import MEANINGS
 
 _RESULTS = {
     **dict.fromkeys(["store", "store_first", "transpose"], "void"),
@@ -113,9 +113,11 @@ def _scalar_instructions() -> Iterator[Instruction]:
     for lane, number in (("i32", "int"), ("f32", "float")):
         yield Instruction("splat", (number,), "{0}", lane)
         yield Instruction("store", (f"{lane}*", lane), "*{0} = {1}")
-        or_nan = " || {0} != {0}" if Lane.of(lane).dtype.kind == "f" else ""
-        yield Instruction("max", (lane, lane), "{0} > {1}" + or_nan + " ? {0} : {1}")
-        yield Instruction("min", (lane, lane), "{0} < {1}" + or_nan + " ? {0} : {1}")
+    for name, sign in (("max", ">"), ("min", "<")):
+        yield Instruction(name, ("i32", "i32"), f"{{0}} {sign} {{1}} ? {{0}} : {{1}}")
+        text = f"static inline float nn_{name}_lane(float a, float b) {{\n    return a {sign} b || a != a ? a : b;\n}}"
+        helper = Helper(f"nn_{name}_lane", text, compares=("a", "b"))
+        yield Instruction(name, ("f32", "f32"), f"{helper.name}({{0}}, {{1}})", needs=(helper,))
     for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*")):
         yield Instruction(name, ("i32", "i32"), f"(int32_t)((uint32_t){{0}} {sign} (uint32_t){{1}})")
         yield Instruction(name, ("f32", "f32"), f"{{0}} {sign} {{1}}")

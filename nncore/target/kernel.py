@@ -107,6 +107,8 @@ class Helper:
     name: str
     text: str
     needs: tuple[Helper, ...] = ()
+    compares: tuple[str, ...] = ()
+    """Its float32 parameters that need `Target.comparison_fence`."""
 
     @staticmethod
     def unique(stem: str, text: str, needs: Sequence[Helper] = ()) -> Helper:

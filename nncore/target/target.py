@@ -38,6 +38,9 @@ class Target:
     toolchain: Toolchain = field(default_factory=Toolchain)
     preamble: str = ""
     """C that opens the source file: includes, and an `#error` for the wrong CPU."""
+    comparison_fence: str = ""
+    """A C statement on the float `{0}`, which plain loops run before they compare it. It keeps a compiler that
+    vectorises comparisons wrongly from trying."""
     alignment: int = 8
     """Of the arena, scratch and constants, in bytes."""
     frugal: bool = True

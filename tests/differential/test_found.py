@@ -1,5 +1,7 @@
 """Faults that random models have found, each in its smallest form."""
 
+import shutil
+
 import numpy as np
 import pytest
 from differential.trials import usable_targets
@@ -54,6 +56,25 @@ def test_a_nan_is_not_less_than_a_number(target):
     }"""
     x = np.where(np.arange(40) % 3, noise(40), np.nan)
     assert_verified(parse(text, low=np.float32(-1), high=np.float32(0.5)), target, inputs=[x])
+
+
+@on("cortex-m55")
+@pytest.mark.parametrize("level", ["-Os", "-O2"])
+def test_a_nan_is_not_equal_to_itself(target, level):
+    text = """g (float[3, 11] x, float[11] z) => (int32[3, 11] a, bool[3, 11] b, float[3, 11] c) {
+        q = Div(x, z)
+        a = Cast<to = 6>(q)
+        b = IsNaN(x)
+        c = Max(z, x)
+    }"""
+    x = np.where(np.arange(11) % 3, noise(3, 11), np.nan)
+    assert_verified(parse(text), target, inputs=[x, noise(11)], cc=f"zig {level}")
+
+
+@on("cortex-m55")
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
+def test_a_vector_is_stored_before_its_last_elements_are_read(target):
+    assert_verified(single_node("ReduceSum", [noise(48, 8), np.array([1])]), target, cc="arm-none-eabi-gcc -O3")
 
 
 @on("rv64gcv")

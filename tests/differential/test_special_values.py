@@ -2,9 +2,14 @@
 
 import numpy as np
 import pytest
+from differential.trials import usable_targets
 from onnx.reference import ReferenceEvaluator
 from support import onnx_models, tflite_models
 from support.tflite_cases import CASES, F32
+
+from nncore import testing
+from nncore.frontend import load
+from nncore.ops import Builder
 
 LARGEST = np.finfo(np.float32).max
 SPECIAL = np.nan, np.inf, -np.inf
@@ -55,6 +60,29 @@ def test_equal_to_onnx_runtime(name):
 def test_a_nan_wins_as_in_the_reference_of_onnx(name):
     model, x = onnx_models.single_node(name, [X]), spoilt(X, np.nan)
     onnx_models.assert_same(onnx_models.golden(model, x), ReferenceEvaluator(model).run(None, {"x0": x}))
+
+
+CONVERSIONS = [
+    *(("Cast", [], {"to": code}) for code in (2, 3, 5, 6, 7, 9, 10)),
+    *(("QuantizeLinear", [np.float32(0.1), zero], {}) for zero in (np.int8(3), np.uint8(7), np.int16(0))),
+]
+CHOICES = [
+    *((name, [], {"axis": 3}) for name in ("ArgMax", "ArgMin", "Hardmax")),
+    *((name, [np.array([axis])], {}) for name in ("ReduceMax", "ReduceMin") for axis in (1, 3)),
+    ("MaxPool", [], {"kernel_shape": [2, 2]}),
+]
+
+
+@pytest.mark.parametrize("goal", ["speed", pytest.param("flash", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", usable_targets())
+def test_compiled_code_treats_them_as_the_golden_model_does(target, goal):
+    b = Builder()
+    x, outputs = b.input("x", np.float32, X.shape), []
+    nodes = [(name, *NODES[name]) for name in NODES if name not in ("Conv", "ConvTranspose", "NonZero")]
+    for name, operands, attributes in [*nodes, *CONVERSIONS, *CHOICES]:
+        outputs += b.graph.inline(load(onnx_models.single_node(name, [X, *operands], **attributes)), [x])
+    samples = np.stack([spoilt(X, value) for value in SPECIAL])
+    assert testing.check(b.finish(*outputs), target, inputs=[samples], optimize=goal).verified
 
 
 BY_ORDER = """ARG_MAX ARG_MIN FAKE_QUANT MAXIMUM MAX_POOL_2D MINIMUM REDUCE_MAX REDUCE_MIN SVDF TOPK_V2

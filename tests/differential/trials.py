@@ -159,7 +159,7 @@ def draw_trial(seed, target):
     elif toolchain.runner is None and rng.random() < 0.3:
         options, threads = {}, pick(2, 3)
     elif shutil.which(toolchain.compiler) and rng.random() < 0.3:
-        options["cc"] = f"{toolchain.compiler} {pick('-O0', '-O2', '-O3')} {WARNINGS}"
+        options["cc"] = f"{toolchain.compiler} {pick('-O0', '-Os', '-O2', '-O3')} {WARNINGS}"
     if hierarchy and rng.random() < 0.7:
         styles, nearest = pick((("odd",), 1500), (styles, 6000), (styles, 10_000), (styles, 16_000))
         options["memory"], count = {"l1": nearest}, 5

@@ -6,26 +6,47 @@ from collections.abc import Iterator
 
 from nncore import api
 
+_WHOLE = api.Helper(
+    "nn_whole",
+    """\
+/* GCC 12 takes a vector's load or store to touch one element, and reorders it with what touches the others. */
+#if defined(__clang__)
+#define nn_whole(at) (at)
+#else
+#define nn_whole(at) __extension__({ __typeof__(&*(at)) hidden = (at); __asm__("" : "+r"(hidden)); hidden; })
+#endif""",
+)
 _LOAD_HALVES = api.Helper(
     "nn_load_halves",
     """\
 /* binutils 2.40 encodes this conversion wrongly for every register but q0. */
 static inline float32x4_t nn_load_halves(const uint16_t *from) {
-    register float32x4_t value __asm__("q0") = (float32x4_t)vldrhq_u32(from);
+    register float32x4_t value __asm__("q0") = (float32x4_t)vldrhq_u32(nn_whole(from));
     __asm__("vcvtb.f32.f16 q0, q0" : "+w"(value));
     return value;
 }""",
+    (_WHOLE,),
 )
 _APART = api.Helper(
     "nn_apart",
     """\
 /* Hides where a vector comes from. clang 22 may encode the wrong exponent when it merges a conversion with a power of
- * two, and turns "a number is greater than x" into "x is less", which also holds for a NaN. */
+ * two. It also builds "a number is greater than x" and "x equals x" from "x is less", which holds for a NaN. */
 static inline float32x4_t nn_apart(float32x4_t value) {
     __asm__("" : "+w"(value));
     return value;
 }""",
 )
+_WORDS_AT = {
+    lane: api.Helper(
+        f"nn_{lane}_at",
+        f"""\
+typedef {c_type} nn_{lane}_vector __attribute__((aligned(4), may_alias));
+#define nn_{lane}_at(at) (*(nn_{lane}_vector *)(at))""",
+    )
+    for lane, c_type in (("i32", "int32x4_t"), ("f32", "float32x4_t"))
+}
+"""Plain C, which needs no `nn_whole`, and so keeps its addressing modes."""
 _LOAD_LETTERS = {"8": "b", "16": "h", "32": "w"}
 
 
@@ -33,15 +54,21 @@ def _memory_words() -> Iterator[tuple[str, str]]:
     for element in ("i8", "u8", "i16", "u16", "i32", "f32"):
         lane, c_lane = ("f32", "f32") if element == "f32" else ("i32", "u32" if element[0] == "u" else "s32")
         letter, cast = _LOAD_LETTERS[element[1:]], "(int32x4_t)" * (c_lane == "u32")
-        yield f"load {element}* -> {lane}", f"{cast}vldr{letter}q_{c_lane}({{0}})"
-        yield f"load_first {element}* int -> {lane}", f"{cast}vldr{letter}q_z_{c_lane}({{0}}, vctp32q({{1}}))"
+        yield f"load {element}* -> {lane}", f"{cast}vldr{letter}q_{c_lane}(nn_whole({{0}}))"
+        yield f"load_first {element}* int -> {lane}", f"{cast}vldr{letter}q_z_{c_lane}(nn_whole({{0}}), vctp32q({{1}}))"
         value = _saturated(element)
-        yield f"store {element}* {lane}", f"vstr{letter}q_{c_lane}({{0}}, {value})"
-        yield f"store_first {element}* {lane} int", f"vstr{letter}q_p_{c_lane}({{0}}, {value}, vctp32q({{2}}))"
+        yield f"store {element}* {lane}", f"vstr{letter}q_{c_lane}(nn_whole({{0}}), {value})"
+        yield (
+            f"store_first {element}* {lane} int",
+            f"vstr{letter}q_p_{c_lane}(nn_whole({{0}}), {value}, vctp32q({{2}}))",
+        )
+    for lane in _WORDS_AT:  # in place of those above
+        yield f"load {lane}* -> {lane}", f"nn_{lane}_at({{0}})"
+        yield f"store {lane}* {lane}", f"nn_{lane}_at({{0}}) = {{1}}"
     for element, lane, suffix in (("i8", "i8x4", "s8"), ("u8", "u8x4", "u8"), ("i16", "i16x2", "s16")):
         letter, c_type = _LOAD_LETTERS[element[1:]], f"{'u' * (element == 'u8')}int{element[1:]}_t"
-        yield f"load {element}* -> {lane}", f"vldr{letter}q_{suffix}({{0}})"
-        yield f"store {element}* {lane}", f"vstr{letter}q_{suffix}({{0}}, {{1}})"
+        yield f"load {element}* -> {lane}", f"vldr{letter}q_{suffix}(nn_whole({{0}}))"
+        yield f"store {element}* {lane}", f"vstr{letter}q_{suffix}(nn_whole({{0}}), {{1}})"
         yield f"splat int -> {lane}", f"vdupq_n_{suffix}(({c_type}){{0}})"
         for name in ("min", "max"):
             yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
@@ -65,10 +92,10 @@ def _arithmetic_words() -> Iterator[tuple[str, str]]:
         yield f"splat {number} -> {lane}", f"vdupq_n_{suffix}({{0}})"
         yield f"abs {lane}", f"vabsq_{suffix}({{0}})"
         yield f"select mask {lane} {lane}", f"vpselq_{suffix}({{1}}, {{2}}, {{0}})"
-        yield f"eq {lane} {lane}", f"vcmpeqq_{suffix}({{0}}, {{1}})"
-        greater = "nn_apart({1})" if lane == "f32" else "{1}"
-        yield f"lt {lane} {lane}", f"vcmpgtq_{suffix}({greater}, {{0}})"  # "less" would hold for a NaN
-        yield f"le {lane} {lane}", f"vcmpgeq_{suffix}({greater}, {{0}})"
+        right = "nn_apart({1})" if lane == "f32" else "{1}"
+        yield f"eq {lane} {lane}", f"vcmpeqq_{suffix}({right}, {{0}})"
+        yield f"lt {lane} {lane}", f"vcmpgtq_{suffix}({right}, {{0}})"  # "less" would hold for a NaN
+        yield f"le {lane} {lane}", f"vcmpgeq_{suffix}({right}, {{0}})"
         yield f"lookup {lane}* i32 -> {lane}", f"vldrwq_gather_shifted_offset_{suffix}({{0}}, (uint32x4_t){{1}})"
         for name in ("add", "sub", "mul"):
             yield f"{name} {lane} {lane}", f"v{name}q_{suffix}({{0}}, {{1}})"
@@ -79,15 +106,15 @@ def _arithmetic_words() -> Iterator[tuple[str, str]]:
         chosen = f"vpselq_f32({{1}}, {{0}}, vcmpgtq_f32({order}))"  # vmaxnm would drop a NaN
         yield f"{name} i32 i32", f"v{name}q_s32({{0}}, {{1}})"
         yield f"{bounded} f32 f32", chosen
-        yield f"{name} f32 f32", f"vpselq_f32({chosen}, {{1}}, vcmpeqq_f32({{1}}, {{1}}))"
+        yield f"{name} f32 f32", f"vpselq_f32({chosen}, {{1}}, vcmpeqq_f32(nn_apart({{1}}), {{1}}))"
 
 
 _WORDS = {
     **dict(_memory_words()),
     **dict(_arithmetic_words()),
-    "load u8* -> i16x2": "(int16x8_t)vldrbq_u16({0})",
+    "load u8* -> i16x2": "(int16x8_t)vldrbq_u16(nn_whole({0}))",
     "load f16* -> f32": "nn_load_halves((const uint16_t *){0})",
-    "store i8* i16x2": "vstrbq_s16({0}, (int16x8_t)vqmovnbq_s16((int8x16_t){1}, {1}))",
+    "store i8* i16x2": "vstrbq_s16(nn_whole({0}), (int16x8_t)vqmovnbq_s16((int8x16_t){1}, {1}))",
     "add i16x2 i16x2": "vaddq_s16({0}, {1})",
     "broadcast f32* -> f32s": "*{0}",
     "shl i32 int": "vshlq_n_s32({0}, {1})",
@@ -133,7 +160,7 @@ HELIUM = api.Isa(
     },
     spans={"i32s": 0, "f32s": 0},
     instructions=(
-        *api.spell(_WORDS, _LOAD_HALVES, _APART),
+        *api.spell(_WORDS, _LOAD_HALVES, _APART, _WHOLE, *_WORDS_AT.values()),
         *api.spell({"dot i32 i32 i32": "vaddq_s32({0}, vmulq_s32({1}, {2}))"}, temporaries=1, length=2),
     ),
 )
