@@ -70,7 +70,8 @@ def test_simde_stands_in_for_every_instruction():
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
 def test_layers_equal_the_golden_model(seed):
     program, sample = random_program(EMULATED, KINDS, seed, count=2, threads=2)
-    check_lone_layers(program, sample, ("-O0", *SANITIZERS * (seed > 0)))
+    wrapping = () if NATIVE else ("-fwrapv",)  # SIMDe spells the wrapping sums as signed arithmetic
+    check_lone_layers(program, sample, ("-O0", *SANITIZERS * (seed > 0), *wrapping))
 
 
 def test_bytes_are_multiplied_by_vnni_and_the_real_intrinsics_build(tmp_path):
