@@ -7,7 +7,7 @@ from nncore import api, passes, testing
 from nncore.errors import Failure
 from nncore.golden import Golden
 from nncore.ir import Origin
-from nncore.ops import Builder, Map, MatMul, Reduce
+from nncore.ops import Builder, Map, MatMul, Reduce, Window
 from nncore.verify.made_up import made_up_samples
 from nncore.verify.tolerance import MODEL, difference
 
@@ -85,7 +85,10 @@ def test_a_long_sum_of_centred_values_gets_an_allowance_but_a_lost_term_does_not
 
 
 def test_made_up_samples_saturate_both_ways():
-    graph = testing.problem("conv", 0)
+    b, weights = Builder(), np.random.default_rng(0).integers(-128, 128, [8, 3, 3, 4], np.int8)
+    total = b.conv(b.input("x", np.int8, [1, 8, 8, 4]), b.constant(weights), [Window(3)] * 2)
+    # Under plain noise, a sum would need four standard deviations to saturate.
+    graph = b.finish(b.map(lambda total: (total >> 10).saturate(np.int8), total))
     outputs = np.array([Golden(graph).run(*sample)[0] for sample in made_up_samples(graph)])
     assert (outputs.min(), outputs.max()) == (-128, 127) and len(np.unique(outputs)) > 100
 
