@@ -16,9 +16,10 @@ class Error(Exception):
         super().__init__(message)
         self.places: list[str] = []
 
-    def within(self, place: str) -> Error:
-        if place not in self.places:
-            self.places.insert(0, place)
+    def within(self, place: object) -> Error:
+        """None, as the origin of a node that has none, adds nothing."""
+        if place is not None and str(place) not in self.places:
+            self.places.insert(0, str(place))
         return self
 
     def __str__(self) -> str:

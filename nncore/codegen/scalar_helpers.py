@@ -13,6 +13,7 @@ from nncore.ir import DType
 from nncore.ir.types import BOOL, F32, is_float, limits
 from nncore.ops import Rounding
 from nncore.target import Helper
+from nncore.target.isa import FLOAT_CHOICES
 
 _COMPARISONS = {"eq": "return a == b;", "lt": "return a < b;", "le": "return a <= b;"}
 
@@ -48,9 +49,7 @@ _SIGNED = _ANY_INTEGER | {
     "mod": "return b == -1 || !b ? 0 : ($T)(a % b + (a % b && (a ^ b) < 0 ? b : 0));",
 }
 # $FRACTION is the mantissa's width, $BIAS the exponent's, and $MOST the greatest finite value.
-_FLOAT = {
-    "min": "return a < b || a != a ? a : b;",
-    "max": "return a > b || a != a ? a : b;",
+_FLOAT = FLOAT_CHOICES | {
     "abs": "union { $T value; $U bits; } x = {a};\nx.bits &= $MASK >> 1;\nreturn x.value;",
     "rem": """$T rest = a < 0 ? -a : a, unit = b < 0 ? -b : b, part = unit;
 if (!(rest <= $MOST && unit > 0)) return (a * b) / (a * b);
@@ -113,7 +112,7 @@ def operation(name: str, dtype: DType, arity: int) -> Helper:
     body = Template((table | _COMPARISONS)[name]).substitute(facts)
     parameters = ", ".join(f"{c_type(dtype)} {letter}" for letter in "ab"[:arity])
     helper = function(f"{name}_{short_name(dtype)}", c_type(BOOL if name in _COMPARISONS else dtype), parameters, body)
-    return replace(helper, compares=("a", "b")) if dtype == F32 and name in (*_COMPARISONS, "min", "max") else helper
+    return replace(helper, compares=("a", "b")) if dtype == F32 and name in _COMPARISONS | FLOAT_CHOICES else helper
 
 
 @cache

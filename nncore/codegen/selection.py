@@ -41,7 +41,7 @@ class Selector:
             try:
                 choice = self._choice(_chain(node, taken), context)
             except Error as error:
-                raise (error.within(str(node.origin)) if node.origin else error) from None
+                raise error.within(node.origin) from None
             choices[choice.layer.nodes[-1]] = choice
             taken.update(choice.layer.nodes)
         return choices

@@ -34,7 +34,7 @@ def check_tensors(graph: Graph) -> None:
                 if isinstance(node.op, Conv | Pool) and node.inputs[0].type.dims is not None:
                     check_tensor(_padded(node.inputs[0].type, node.op), "its padded input")
             except Error as error:
-                raise (error.within(str(node.origin)) if node.origin else error) from None
+                raise error.within(node.origin) from None
 
 
 def _padded(x: Type, op: Conv | Pool) -> Type:

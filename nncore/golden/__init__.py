@@ -84,7 +84,7 @@ class Golden:
             try:
                 results = self.evaluate(node, [arrays[value] for value in operands])
             except Error as error:
-                raise (error.within(str(node.origin)) if node.origin else error) from None
+                raise error.within(node.origin) from None
             for value, array in zip(node.outputs, results, strict=True):
                 arrays[value] = array
                 if observe:

@@ -101,6 +101,8 @@ LOAD_WORD = Helper(
     "static inline uint32_t nn_word_at(const void *p) { uint32_t word; memcpy(&word, p, 4); return word; }",
 )
 """Reads four bytes at any alignment."""
+FLOAT_CHOICES = {"min": "return a < b || a != a ? a : b;", "max": "return a > b || a != a ? a : b;"}
+"""The bodies of C functions in which a NaN wins."""
 
 
 def _scalar_instructions() -> Iterator[Instruction]:
@@ -115,7 +117,7 @@ def _scalar_instructions() -> Iterator[Instruction]:
         yield Instruction("store", (f"{lane}*", lane), "*{0} = {1}")
     for name, sign in (("max", ">"), ("min", "<")):
         yield Instruction(name, ("i32", "i32"), f"{{0}} {sign} {{1}} ? {{0}} : {{1}}")
-        text = f"static inline float nn_{name}_lane(float a, float b) {{\n    return a {sign} b || a != a ? a : b;\n}}"
+        text = f"static inline float nn_{name}_lane(float a, float b) {{\n    {FLOAT_CHOICES[name]}\n}}"
         helper = Helper(f"nn_{name}_lane", text, compares=("a", "b"))
         yield Instruction(name, ("f32", "f32"), f"{helper.name}({{0}}, {{1}})", needs=(helper,))
     for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*")):

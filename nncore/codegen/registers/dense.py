@@ -15,7 +15,7 @@ from nncore.codegen.overlap import row_major_lead
 from nncore.codegen.registers.assembler import Function, Machine, OutOfRegisters
 from nncore.codegen.registers.choice import HELD, cheapest, price
 from nncore.codegen.registers.epilogue import convert_sums, finish_for
-from nncore.codegen.registers.finish import Finish
+from nncore.codegen.registers.finish import MOST_GAIN, Finish
 from nncore.codegen.registers.forms import Form
 from nncore.codegen.registers.gather import Patch, gather_function
 from nncore.codegen.registers.padding import padded_copy
@@ -37,17 +37,24 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     product = describe(layer, context)
     if isinstance(product, Declined):
         return product
-    finish = finish_for(layer, product, machine)
+    return drive(Driver, machine, layer, product, context.goal)
+
+
+def drive(
+    driver: type[Driver], machine: Machine, layer: Layer, product: Product, goal: Goal, gain: int = MOST_GAIN
+) -> Code | Declined:
+    """Chooses the product's finish and its tile, and has the driver write the layer."""
+    finish = finish_for(layer, product, machine, gain)
     if isinstance(finish, Declined):
         return finish
     try:
-        tile = choose_tile(machine, product, finish.form, context.goal, layer)
-        return Driver(machine, layer, product, finish, tile, context.goal).code()
+        tile = _choose_tile(machine, product, finish.form, goal, layer)
+        return driver(machine, layer, product, finish, tile, goal).code()
     except OutOfRegisters:
         return Declined("no tile fits the registers")
 
 
-def choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, layer: Layer) -> Tile:
+def _choose_tile(machine: Machine, product: Product, form: Form, goal: Goal, layer: Layer) -> Tile:
     """The packing of the weights is chosen for many pixels, so that all the bands of a split layer share it."""
     patch, outputs = Patch.of(product), product.outputs // product.groups
     free_scratch = max(_FREE_SCRATCH, (layer.inputs[0].type.nbytes + layer.output.type.nbytes) // 2)

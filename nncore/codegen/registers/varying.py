@@ -11,9 +11,8 @@ import numpy as np
 from nncore.codegen.c_text import block, c_type
 from nncore.codegen.geometry import Axis
 from nncore.codegen.index import dense_strides, named, offset_of, round_up
-from nncore.codegen.registers.assembler import Machine, OutOfRegisters
-from nncore.codegen.registers.dense import Driver, choose_tile
-from nncore.codegen.registers.epilogue import finish_for
+from nncore.codegen.registers.assembler import Machine
+from nncore.codegen.registers.dense import Driver, drive
 from nncore.codegen.registers.problem import Product, headroom
 from nncore.codegen.registers.schemes import Folded
 from nncore.ir import Array
@@ -73,14 +72,7 @@ def generate(machine: Machine, layer: Layer, context: Context) -> Code | Decline
     product = _Varying(1, Axis(), Axis.of(rows), 1, shape, x.dtype, op.x_zero, limits(x.dtype), 8, (low, high))
     if headroom(*product.bounds) < 0:
         return Declined("the sums may not fit 32 bits")
-    finish = finish_for(layer, product, machine, Folded.gain - 1)
-    if isinstance(finish, Declined):
-        return finish
-    try:
-        tile = choose_tile(machine, product, finish.form, context.goal, layer)
-        return _PackingDriver(machine, layer, product, finish, tile, context.goal).code()
-    except OutOfRegisters:
-        return Declined("no tile fits the registers")
+    return drive(_PackingDriver, machine, layer, product, context.goal, Folded.gain - 1)
 
 
 class _PackingDriver(Driver):

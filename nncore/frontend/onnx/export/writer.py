@@ -59,7 +59,7 @@ class Writer:
             try:
                 (WRITERS.get(node.op) or refuse)(self, node)
             except Error as error:
-                raise (error.within(str(node.origin)) if node.origin else error) from None
+                raise error.within(node.origin) from None
         for value, name in zip(graph.outputs, outputs, strict=True):
             if (source := self.name(value)) != name:
                 self.nodes.append(helper.make_node("Identity", [source], [name]))

@@ -54,17 +54,15 @@ def _memory_words() -> Iterator[tuple[str, str]]:
     for element in ("i8", "u8", "i16", "u16", "i32", "f32"):
         lane, c_lane = ("f32", "f32") if element == "f32" else ("i32", "u32" if element[0] == "u" else "s32")
         letter, cast = _LOAD_LETTERS[element[1:]], "(int32x4_t)" * (c_lane == "u32")
-        yield f"load {element}* -> {lane}", f"{cast}vldr{letter}q_{c_lane}(nn_whole({{0}}))"
-        yield f"load_first {element}* int -> {lane}", f"{cast}vldr{letter}q_z_{c_lane}(nn_whole({{0}}), vctp32q({{1}}))"
-        value = _saturated(element)
-        yield f"store {element}* {lane}", f"vstr{letter}q_{c_lane}(nn_whole({{0}}), {value})"
-        yield (
-            f"store_first {element}* {lane} int",
-            f"vstr{letter}q_p_{c_lane}(nn_whole({{0}}), {value}, vctp32q({{2}}))",
-        )
-    for lane in _WORDS_AT:  # in place of those above
-        yield f"load {lane}* -> {lane}", f"nn_{lane}_at({{0}})"
-        yield f"store {lane}* {lane}", f"nn_{lane}_at({{0}}) = {{1}}"
+        at, value = "nn_whole({0})", _saturated(element)
+        if element in _WORDS_AT:
+            load, store = f"nn_{lane}_at({{0}})", f"nn_{lane}_at({{0}}) = {{1}}"
+        else:
+            load, store = f"{cast}vldr{letter}q_{c_lane}({at})", f"vstr{letter}q_{c_lane}({at}, {value})"
+        yield f"load {element}* -> {lane}", load
+        yield f"load_first {element}* int -> {lane}", f"{cast}vldr{letter}q_z_{c_lane}({at}, vctp32q({{1}}))"
+        yield f"store {element}* {lane}", store
+        yield f"store_first {element}* {lane} int", f"vstr{letter}q_p_{c_lane}({at}, {value}, vctp32q({{2}}))"
     for element, lane, suffix in (("i8", "i8x4", "s8"), ("u8", "u8x4", "u8"), ("i16", "i16x2", "s16")):
         letter, c_type = _LOAD_LETTERS[element[1:]], f"{'u' * (element == 'u8')}int{element[1:]}_t"
         yield f"load {element}* -> {lane}", f"vldr{letter}q_{suffix}(nn_whole({{0}}))"
