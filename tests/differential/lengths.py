@@ -37,7 +37,7 @@ class LengthTrial(Trial):
         chosen = {(axis - len(first), first[axis]) for axis in rng.choice(axes, rng.integers(1, 3))}
         return (_open_onnx if is_onnx else _open_tflite)(grown.data, chosen)
 
-    def run(self):
+    def run_in(self, folder, rng):
         grown, covered = self.grow(), Counter(["models", "with lengths"])
         data, sample = self.opened(grown), grown.samples()[0]
         shapes = [x.shape for x in nncore.load(data).inputs]
@@ -45,7 +45,7 @@ class LengthTrial(Trial):
         choices = {name: value for name, value in self.options.items() if name not in _NEED_FIXED_SHAPES}
         try:
             job, options = _prepared(data, {name: 2 * size + 5 for name, size in sizes.items()}, sizes, choices)
-            report = None if self.threads else examine(job, hooks.find_target(self.target), options)
+            report = None if self.threads else examine(job, self.stored_target(folder, rng), options)
         except (CannotStayOpen, OpenDimension):
             return covered + Counter(["refused a length"])
         except UsageError as error:
@@ -58,13 +58,20 @@ class LengthTrial(Trial):
             return self.without("memory").run() if "memory" in choices else covered + Counter(["refused --memory"])
         if report and report.fault:
             raise Difference(report.fault)
-        run = nncore.Session(data, self.target, self.threads).run if self.threads else Golden(job.graph).run
+        runner, judged = nncore.Session(data, self.target, self.threads) if self.threads else Golden(job.graph), []
         for number, share in enumerate([None, 0, *np.random.default_rng(0).random(3)]):
             lengths = {name: 1 + int(share * (2 * size + 5)) if number else size for name, size in sizes.items()}
             resized = [
                 np.resize(x, [size_at(n, lengths) for n in dims]) for x, dims in zip(sample, shapes, strict=True)
             ]
-            covered[_judged(data, lengths, resized, run, must_run=not number and min(sizes.values()) > 1)] += 1
+            verdict = _judged(data, lengths, resized, runner.run, must_run=not number and min(sizes.values()) > 1)
+            covered[verdict] += 1
+            judged += [(lengths, resized)] * (verdict == "lengths compared")
+        if "saved session" in self.forms and judged:
+            runner.save(folder / "m.nncore")
+            for lengths, resized in judged:
+                _judged(data, lengths, resized, nncore.Session(folder / "m.nncore", threads=self.threads).run, True)
+            covered["saved sessions with lengths"] += 1
         return covered + Counter(f"open kernel {layer.kernel}" for layer in (report.layers if report else ()))
 
 
@@ -128,4 +135,5 @@ def draw_length_trial(seed, target):
     trial, rng = draw_trial(seed, target), np.random.default_rng(seed)
     recipe = Recipe(str(rng.choice(["stack", "odd", "odd", "sequence"])), seed, tuple(range(rng.integers(1, 7))))
     oracle = "onnxruntime" if rng.random() < 0.65 else "tflite-micro"
-    return LengthTrial(oracle, (recipe,), trial.target, trial.options, trial.threads)
+    forms = tuple(form for form in trial.forms if form in ("board", "saved session"))
+    return LengthTrial(oracle, (recipe,), trial.target, trial.options, trial.threads, forms=forms)

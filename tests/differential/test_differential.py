@@ -12,6 +12,7 @@ from support.sanitized import SANITIZERS
 from nncore import transform
 from nncore.driver import hooks
 from nncore.formats.onnx.operators import convolution
+from nncore.formats.tflite.flex import aliases
 
 SANITIZED = {"cc": " ".join(["cc -O0", *SANITIZERS])}
 
@@ -65,6 +66,32 @@ def test_a_chosen_trial(trial, covered):
     if trial.target not in ("native", *usable_targets()):
         pytest.skip(f"{trial.target} cannot run here")
     assert trial.run()[covered]
+
+
+@pytest.mark.parametrize(
+    ("oracle", "threads", "forms", "covered"),
+    [
+        ("onnxruntime", 2, ("external data", "saved session", "images"), ("saved sessions", "inputs from images")),
+        ("litert", 0, ("flex", "signature", "c array", "board", "csv", "sounds"), ("inputs from sounds",)),
+    ],
+    ids=["onnx", "tflite"],
+)
+def test_a_trial_in_other_forms_of_file(oracle, threads, forms, covered):
+    models = recipes("odd", range(6), 3) + recipes("funnel", range(3), 1)
+    counts = Trial(oracle, models, "generic", {}, threads, forms=forms).run()
+    assert all(counts[each] for each in covered)
+
+
+def test_a_session_with_lengths_is_saved():
+    trial = replace(draw_length_trial(3, "native"), options={}, threads=2, forms=("saved session",))
+    assert trial.run()["saved sessions with lengths"]
+
+
+def test_a_wrong_flex_operator_is_noticed(monkeypatch):
+    monkeypatch.setitem(aliases.BUILTINS, "AddV2", "SUB")
+    trial = Trial("litert", recipes("odd", [28, 126], 3), "generic", {}, forms=("flex",))
+    with pytest.raises(Difference, match="the other runtime"):
+        trial.run()
 
 
 def test_a_wrong_importer_is_noticed_and_shrunk(monkeypatch):

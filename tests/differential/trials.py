@@ -4,8 +4,10 @@ import shutil
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+from differential import file_forms
 from differential.growing import Doubt, Recipe
 from differential.onnx_growing import OnnxGrower
 from differential.tflite_growing import TfliteGrower
@@ -46,35 +48,49 @@ class Trial:
     """If there are any, a `Session` runs the file."""
     pulses: int = 1
     """A streamed run takes this many of the least pulse."""
+    forms: tuple = ()
+    """Those of `file_forms`, in which the files are given."""
 
     def grow(self):
         return ORACLES[self.oracle](self.recipes, self.oracle)
 
     def run(self):
         """Raises on any fault. Returns counts of what it covered."""
+        with tempfile.TemporaryDirectory() as folder:
+            return self.run_in(Path(folder), np.random.default_rng(self.recipes[0].seed))
+
+    def run_in(self, folder, rng):
         grown = self.grow()
         samples, covered = grown.samples() + grown.spoilt_samples(), Counter()
-        rounding = {"rounding": "litert"} if self.oracle == "litert" else {}
-        inputs = list(map(np.stack, zip(*samples, strict=True)))
+        model, reading = file_forms.stored_model(grown, self.forms, folder, rng)
+        reading |= {"rounding": "litert"} if self.oracle == "litert" else {}
+        inputs, target = list(map(np.stack, zip(*samples, strict=True))), self.stored_target(folder, rng)
         if "quantize" in self.options:
-            return self._run_quantized(grown, rounding)
-        options = Options(inputs=inputs, **rounding, **self.options)
+            return self._run_quantized(model, grown.samples(), target, reading)
+        options = Options(inputs=inputs, **reading, **self.options)
         if options.stream:
             options = replace(options, stream=dict.fromkeys(range(len(inputs)), grown.time_axis))
+        elif "csv" in self.forms:
+            options = replace(options, inputs=file_forms.stored_table(samples, folder, rng))
         try:
-            job = prepare(grown.data, options)
+            job = prepare(model, options)
             if job.streamed and self.pulses > 1:
                 options = replace(options, pulse=self.pulses * job.streamed.facts.least_pulse)
-                job = prepare(grown.data, options)
+                job = prepare(model, options)
         except Unsupported:
             if not options.stream:
                 raise
             return self.without("stream").run() + Counter(["refused to stream"])
         graph = job.streamed.unstreamed if job.streamed else job.graph
+        if not job.streamed:
+            covered += self._check_sample_files(job, samples, folder, rng)
         covered["outputs compared outside"] = _compare_outside(grown, graph)
         covered["outputs"] = len(grown.outputs)
         if self.threads:
             session = Session(graph, self.target, self.threads)
+            if "saved session" in self.forms:
+                session.save(folder / "m.nncore")
+                session, covered["saved sessions"] = Session(folder / "m.nncore", threads=self.threads), 1
             estimator, reference = Estimator(graph), Reference(graph, samples)
             for index, sample in enumerate(samples):
                 wanted = GoldenResults.of(estimator, sample)
@@ -83,9 +99,9 @@ class Trial:
         else:
             try:
                 if options.package:
-                    report = _deployed(grown.data, self.target, vars(options))
+                    report = deploy(model, target, folder / "out", **vars(options))
                 else:
-                    report = examine(job, hooks.find_target(self.target), options)
+                    report = examine(job, target, options)
             except (Failure, ToolError) as failure:
                 return self._refused(failure)
             if report.fault:
@@ -101,18 +117,34 @@ class Trial:
         covered["inputs with NaN or infinity"] = len(grown.spoilt)
         return covered + Counter(["programs", *(f"style {recipe.style}" for recipe in self.recipes)])
 
-    def _run_quantized(self, grown, rounding):
+    def stored_target(self, folder, rng):
+        given = file_forms.stored_board(self.target, folder, rng) if "board" in self.forms else self.target
+        return hooks.find_target(given)
+
+    def _check_sample_files(self, job, samples, folder, rng):
+        """An image or a sound fills a lone input, so each input that could take one is tried by itself."""
+        pairs = [
+            ("csv", *pair) for each in zip(samples, job.samples.each, strict=True) for pair in zip(*each, strict=True)
+        ]
+        for form, through in ("images", file_forms.through_image), ("sounds", file_forms.through_sound):
+            inputs = zip(job.graph.interface.inputs, samples[0], strict=True) if form in self.forms else ()
+            pairs += [(form, *pair) for port, x in inputs if (pair := through(port, x, folder, rng))]
+        for form, wanted, got in pairs:
+            if got.dtype != wanted.dtype or not np.array_equal(got, wanted, equal_nan=True):
+                raise Difference(f"an input of {wanted.dtype}{list(wanted.shape)} differs when it is read from {form}")
+        return Counter(f"inputs from {form}" for form, *_ in pairs if form in self.forms)
+
+    def _run_quantized(self, model, samples, target, reading):
         """Whatever the quantiser accepts must verify, and keep its floor on the samples that it saw."""
-        samples = grown.samples()
         inputs = list(map(np.stack, zip(*samples, strict=True)))
-        options = Options(inputs=inputs, calibration=inputs, io="float", **rounding, **self.options)
+        options = Options(inputs=inputs, calibration=inputs, io="float", **reading, **self.options)
         try:
-            job = prepare(grown.data, options)
+            job = prepare(model, options)
         except Error as refusal:
             return self.without("quantize").run() + Counter([f"refused to quantise: {type(refusal).__name__}"])
-        _check_floor(prepare(grown.data, Options(inputs=inputs, **rounding)).graph, job.graph, samples)
+        _check_floor(prepare(model, Options(inputs=inputs, **reading)).graph, job.graph, samples)
         try:
-            report = examine(job, hooks.find_target(self.target), options)
+            report = examine(job, target, options)
         except Failure as failure:
             return self._refused(failure)
         if report.fault:
@@ -128,16 +160,12 @@ class Trial:
     def labels(self):
         labels = ["models", f"oracle {self.oracle}", f"target {self.target}"]
         labels += [f"with {name}" for name in self.options if name not in ("cc", "optimize")]
+        labels += [f"as {form}" for form in self.forms if form in file_forms.OF_MODELS_AND_CHIPS]
         labels += ["with threads"] if self.threads else [f"optimize {self.options.get('optimize', 'speed')}"]
         return labels + ["with sanitizers"] * ("sanitize" in self.options.get("cc", ""))
 
     def without(self, *names):
         return replace(self, options={name: value for name, value in self.options.items() if name not in names})
-
-
-def _deployed(model, target, options):
-    with tempfile.TemporaryDirectory() as folder:
-        return deploy(model, target, folder, **options)
 
 
 def _check_floor(floats, quantized, samples):
@@ -221,7 +249,8 @@ def draw_trial(seed, target):
     recipes = (Recipe(pick(*styles), int(rng.integers(2**31)), tuple(range(pick(2, 3, 4, 6)))) for _ in range(count))
     finite = rng.random() < 0.5
     recipes = [each._replace(steps=()) if each.style == "lone" else each._replace(finite=finite) for each in recipes]
-    trial = Trial(oracle, tuple(recipes), target, options, threads, pick(1, 2, 3))
+    forms = file_forms.draw_forms(np.random.default_rng([seed, 1]), oracle, in_session=bool(threads))
+    trial = Trial(oracle, tuple(recipes), target, options, threads, pick(1, 2, 3), forms)
     return trial if threads or "memory" in options or "stream" in options else _for_firmware(trial, rng)
 
 
@@ -256,7 +285,7 @@ def fault_of(trial):
 
 
 def shrink(trial, fault):
-    """A trial with as few models, steps and options as still fails in the same way, and its fault."""
+    """A trial with as few models, steps, options and forms as still fails in the same way, and its fault."""
 
     def keep(smaller):
         nonlocal trial, fault
@@ -275,4 +304,6 @@ def shrink(trial, fault):
             keep(replace(trial, recipes=(recipe._replace(steps=tuple(n for n in recipe.steps if n != step)),)))
     for name in set(trial.options) - {"optimize"}:
         keep(trial.without(name))
+    for form in trial.forms:
+        keep(replace(trial, forms=tuple(each for each in trial.forms if each != form)))
     return trial, fault
