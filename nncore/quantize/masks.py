@@ -2,11 +2,12 @@
 
 A constant is a mask only if it reaches nothing but softmaxes, as a negative term of a sum or as one side of a choice.
 It may be switched on and off by a flag: a tensor that holds only zeros and ones.
+On its way it may be compared with minus infinity, but only in a softmax's own input or where it stands alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -60,9 +61,14 @@ class _MaskFinder:
         self._constants: dict[_Place, Array] = {}
         self._tests: dict[_Place, _Flow] = {}
         """Comparisons with minus infinity, by which attention finds a row that is all masked."""
+        self._tested: list[tuple[Value, _Flow]] = []
+        self._scores: set[Value] = set()
         self._spoiled: set[_Place] = set()
         for node in graph:
             self._follow(node)
+        for value, flow in self._tested:
+            if self._scores.isdisjoint(_picked_from(value)):  # its other numbers may be of any size
+                self._spoil(flow)
         for value in graph.outputs:
             self._spoil(self._flows.get(value, _NONE))
 
@@ -75,6 +81,7 @@ class _MaskFinder:
         if isinstance(node.op, Map):
             self._follow_map(node)
         elif is_softmax(node.op) and node.op.name == "softmax":
+            self._scores.update(x for x in _picked_from(node.inputs[0]) if x.type.size == node.output.type.size)
             hides = [each for each in flows[0] if self._hides(*each)]
             self._spoil(flows[0].difference(hides))
         elif data_slots(node):
@@ -128,7 +135,7 @@ class _MaskFinder:
         for side in range({"mul": 2, "eq": 2, "div": 1}.get(part.name, 0)):
             other = levels.get(part.operands[1 - side], np.zeros(0)).tolist()
             if part.name == "eq" and other == [-np.inf]:
-                self._tests[node, part] = own[side]
+                self._test(node, part, side, own[side], levels.get(part.operands[side]))
                 return self._spoil(own[1 - side])
             factors = [level for level in other if level]
             if part.name == "eq" or not own[side] or own[1 - side] or len(factors) != 1:
@@ -138,6 +145,15 @@ class _MaskFinder:
             if factors == other:
                 return _scaled(own[side], 1 / factors[0])
         return self._spoil(*own)
+
+    def _test(self, node: Node, part: Scalar, side: int, flow: _Flow, levels: Array | None) -> None:
+        self._tests[node, part], tested = flow, part.operands[side]
+        if levels is not None and np.all((levels > -MASKED / 2) | (levels < -_HUGE)):
+            return
+        if tested.name == "argument":
+            self._tested.append((node.inputs[tested.detail], flow))
+        else:
+            self._spoil(flow)
 
     def levels(self) -> dict[Value, float]:
         found = {}
@@ -172,6 +188,13 @@ class _MaskFinder:
         if masks and all(np.all(mask == -np.inf) for mask in masks) and all(abs(factor) >= 1 for _, factor in flow):
             return True
         return False if masks and sum(np.abs(mask).max() for mask in masks) <= float(np.finfo(F32).max) else None
+
+
+def _picked_from(value: Value) -> Iterator[Value]:
+    """The value, and in turn each tensor that all its elements are taken from."""
+    yield value
+    if value.producer and data_slots(value.producer) == (0,):
+        yield from _picked_from(value.producer.inputs[0])
 
 
 def _scaled(flow: _Flow, by: float) -> _Flow:

@@ -28,6 +28,7 @@ def model_of(body, **constants):
         ("s = Where(keep, a, c) y = Softmax(s)", -1e9, True),
         (f"s = Where(keep, a, c) {GUARDED}", -1e9, True),
         (f"s = Where(keep, a, c) {GUARDED}", -np.inf, True),
+        (f"m = Where(keep, zero, c) s = Add(a, m) {GUARDED.replace('(s, axis)', '(m, axis)')}", -np.inf, True),
         (f"{FLAG} m = Mul(hide, c) s = Sub(a, m) y = Softmax(s)", 1e9, True),
         (f"{FLAG} m = Mul(hide, c) s = Add(a, m) y = Softmax(s)", 1e9, False),
         ("s = Mul(a, c) y = Softmax(s)", -1e9, False),
@@ -65,3 +66,18 @@ def test_scores_too_large_for_a_smaller_mask_keep_their_own():
     np.testing.assert_allclose(
         Golden(result.graph()).run(X[0], KEEP[0])[0], runtime(model, X[0], KEEP[0])[0], atol=0.05
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Tanh(a) d = Abs(b) e = Neg(d) t = Where(keep, e, infinite) u = ReduceMax(t, axis)",
+        "m = Where(keep, zero, infinite) s = Add(a, m) p = Softmax(s) u = Add(b, m)",
+    ],
+)
+def test_a_test_of_what_is_no_score_keeps_its_meaning(body):
+    model = model_of(f"b = Mul(a, large) {body} none = Equal(u, infinite) y = Where(none, one, p)", large=1e5)
+    graph = simplified(load(model))
+    tame_masks(graph)
+    for x, keep in zip(X[:10], KEEP, strict=False):
+        np.testing.assert_allclose(Golden(graph).run(x, keep)[0], runtime(model, x, keep)[0], 1e-4, 1e-5)
