@@ -101,7 +101,7 @@ if TYPE_CHECKING:
     from nncore.kernels.registers.fitting import ClippedLine, fit_clipped_line
     from nncore.kernels.staircase import Staircase
     from nncore.plan import place_buffers
-    from nncore.toolchain.image import load_sections
+    from nncore.toolchain.elf import load_sections
     from nncore.transform import Editor, Rule, rule
 
 hookimpl = pluggy.HookimplMarker("nncore")
@@ -133,7 +133,7 @@ _HOMES = {
     "RegisterEpilogue": "kernels.registers.epilogues",
     "Staircase": "kernels.staircase",
     "place_buffers": "plan",
-    "load_sections": "toolchain.image",
+    "load_sections": "toolchain.elf",
     "Editor": "transform",
     "Rule": "transform",
     "rule": "transform",

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore.driver import hooks
+    from nncore.driver.target_names import families
     from nncore.output.scaffold import render
     from nncore.output.writing import write_folders
 
@@ -32,7 +33,7 @@ def main(arguments: argparse.Namespace) -> None:
     folder = Path(f"nncore-target-{name}")
     if not re.fullmatch(r"[A-Za-z0-9]+([-_.][A-Za-z0-9]+)*", name) or len(name) > 64:
         raise UsageError(f"{name!r} cannot name a package; use up to 64 letters, digits and hyphens, as in acme-dsp")
-    if name.lower() in (*hooks.RESERVED, *hooks.registry().targets, *hooks.families()):
+    if name.lower() in (*hooks.RESERVED, *hooks.registry().targets, *families()):
         raise UsageError(f"the name {name!r} is taken; choose another")
     if folder.exists() or folder.is_symlink():
         raise UsageError(f"{folder} is there already")

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     from nncore.driver import hooks
+    from nncore.driver.target_names import boards_of
     from nncore.output.report.text import print_table
     from nncore.toolchain.host import runs_here
 
@@ -37,7 +38,7 @@ def main(arguments: argparse.Namespace) -> None:
                 "description": target.description,
                 "native": target is native,
                 "plugin": registry.providers[name],
-                "boards": hooks.boards_of(name),
+                "boards": boards_of(name, registry.chips),
                 "chips": [_chip(chip) for chip in registry.chips.values() if chip.core == name],
             }
         )

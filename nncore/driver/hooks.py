@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import tomllib
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from nncore.driver.target_names import best_match, families, misspelling, plain
 from nncore.errors import UsageError, naming, suggestion
 
 if TYPE_CHECKING:
@@ -204,10 +202,10 @@ def _find_named(name: str) -> Target:
     if name in installed.targets:
         return installed.targets[name]
     known = {target: family for family, targets in families().items() for target in targets}
-    spelt = {_plain(each): each for each in [*known, *installed.chips, *installed.targets]}
-    meant = spelt.get(_plain(name))
+    spelt = {plain(each): each for each in [*known, *installed.chips, *installed.targets]}
+    meant = spelt.get(plain(name))
     if meant is None:
-        meant = _best_match(name) or name
+        meant = best_match(name, installed.chips) or name
         if meant == "generic":  # as a chip, so that this computer's figures are not taken for its own
             return installed.target_on(Chip(re.sub(r"[^\w+]+", "-", name.strip().lower()), meant))
     if meant in installed.targets:
@@ -220,50 +218,9 @@ def _find_named(name: str) -> Target:
             f"in nncore's source folder, run `pip install ./plugins/{known[meant]}`"
         )
     else:
-        hint = _misspelling(name) or suggestion(name.lower(), ["native", *known, *installed.targets])
+        hint = misspelling(name, installed.chips) or suggestion(name.lower(), ["native", *known, *installed.targets])
         message = (
             f"unknown target {name!r}{hint} (installed: {', '.join(installed.targets)}); "
             "for a chip that `nncore targets --boards` does not list, name its core or give a board.toml"
         )
     raise UsageError("; ".join([message, *installed.faults]))
-
-
-def _misspelling(name: str) -> str:
-    """Only a character too few, too many or out of place. With another in its place, it is another chip."""
-    typed = Counter(_plain(name))
-    boards = [*registry().chips, *(pattern.rstrip("*") for pattern, _ in _patterns())]
-    spellings = {board: Counter(_plain(board)) for board in boards if not re.search(r"[\[?*]", board)}
-    near = [board for board, right in spellings.items() if ((typed - right) + (right - typed)).total() <= 1]
-    return suggestion(name.lower(), near)
-
-
-def _patterns() -> list[tuple[str, str]]:
-    """Each with the chip or the target that it means. Chips come first, for they say more."""
-    of_chips = [(pattern, chip.name) for chip in registry().chips.values() for pattern in chip.matches]
-    return [*of_chips, *((pattern, target) for target, patterns in _known()["boards"].items() for pattern in patterns)]
-
-
-def _best_match(name: str) -> str | None:
-    """By the pattern that fixes the most characters."""
-    fitting = [(pattern, meant) for pattern, meant in _patterns() if fnmatchcase(_plain(name), _plain(pattern))]
-    best = max(fitting, key=lambda pair: len(re.sub(r"\[.*?]", "?", _plain(pair[0])).replace("*", "")), default=None)
-    return best and best[1]
-
-
-def families() -> dict[str, list[str]]:
-    """The targets of each of nncore's own plugins, installed or not."""
-    return _known()["families"]
-
-
-def boards_of(target: str) -> list[str]:
-    return [pattern for pattern, meant in _patterns() if meant == target]
-
-
-def _plain(name: str) -> str:
-    """Without case and separators. A pattern's sets stay whole."""
-    return re.sub(r"(\[.*?])|[-_. ]", r"\1", name.lower())
-
-
-@cache
-def _known() -> dict[str, dict[str, list[str]]]:
-    return tomllib.loads(resources.files(__package__).joinpath("known_targets.toml").read_text("utf-8"))

@@ -13,11 +13,11 @@ from nncore.driver.lengths import cached_lengths, has_lengths
 from nncore.errors import UsageError
 from nncore.formats.binding import batch_names, bindings_of, is_fixed, rebind
 from nncore.formats.samples import input_names, output_names
-from nncore.ir import Array, Graph, Growth, Port, Value, symbol
+from nncore.ir import Array, Graph, Growth, Value, symbol
 from nncore.ir.dims import LARGEST, limited_symbols
 from nncore.ir.lengths import name_of
 from nncore.ops import AtLengths
-from nncore.output.report.record import layer_name
+from nncore.output.report.unbuilt import layer_name
 from nncore.target import Target
 from nncore.target.kernel import inner_layer
 from nncore.toolchain.cache import Cache
@@ -26,6 +26,7 @@ from nncore.toolchain.host import cpu_features
 from nncore.toolchain.library import build_library
 from nncore.toolchain.loaded.model import LoadedModel, tensors_of
 from nncore.toolchain.loaded.variant import load_variant
+from nncore.user.ports import output_ports
 from nncore.user.progress import progress
 
 _IMAGE_SIZES = 3
@@ -57,7 +58,7 @@ def signature(graph: Graph, target: Target, cc: str | None) -> dict[str, Any]:
         "features": sorted(cpu_features() if cc and " " in cc.strip() else target.toolchain.features),
         "inputs": describe_ports(input_names(graph), graph.inputs),
         "outputs": describe_ports(output_names(graph), graph.outputs),
-        "output_ports": list(map(vars, graph.interface.outputs or map(Port, output_names(graph)))),
+        "output_ports": list(map(vars, output_ports(graph))),
         "fixed": is_fixed(graph) and not can_grow and not has_lengths(graph),
         "caches": list(cached_lengths(graph)),
         "open_axes": _open_axes(graph),

@@ -17,12 +17,9 @@ from nncore.ir.lengths import name_of, sizes_in
 from nncore.ops import Append, Extent
 from nncore.ops.base import dims_in
 from nncore.transform.lengths.conditions import equal_sizes, nodes_within, with_conditions
+from nncore.user.ports import input_dims
 
 Sample = Sequence[Array]
-
-
-def _input_dims(graph: Graph) -> list[Dim]:
-    return [dim for x in graph.inputs for dim in x.type.dims or ()]
 
 
 def cached_lengths(graph: Graph) -> dict[str, tuple[int, int]]:
@@ -33,17 +30,17 @@ def cached_lengths(graph: Graph) -> dict[str, tuple[int, int]]:
 
 
 def has_lengths(graph: Graph) -> bool:
-    return bool(limited_symbols(_input_dims(graph)) or cached_lengths(graph))
+    return bool(limited_symbols(input_dims(graph)) or cached_lengths(graph))
 
 
 def keep_open(graph: Graph, samples: Sequence[Sample] = ()) -> tuple[Graph, list[str]]:
     """The graph with nothing open but the lengths that the user has bounded, and notes on what was assumed."""
-    asked = limited_symbols(_input_dims(graph)) | cached_lengths(graph)
+    asked = limited_symbols(input_dims(graph)) | cached_lengths(graph)
     if unbounded := [name for name, (_, most) in asked.items() if most == LARGEST]:
         raise UsageError(
             f"the state grows with every run; give the most that it may hold with --dim {unbounded[0]}=..N"
         )
-    others = symbols(_input_dims(graph)) - asked.keys()
+    others = symbols(input_dims(graph)) - asked.keys()
     sizes = _following(graph, {name for name in others if "batch" not in name.lower()}, asked)
     notes = [f"the axis {name!r} is taken as {size}" for name, size in sizes.items()]
     sampled = sizes_in([x.type.dims for x in graph.inputs], [x.shape for x in samples[0]]) if samples else {}

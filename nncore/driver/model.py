@@ -15,6 +15,7 @@ from nncore.ir.dims import symbols
 from nncore.user.arrays import in_order
 from nncore.user.files import ModelFiles
 from nncore.user.options import ModelOptions
+from nncore.user.ports import input_dims
 from nncore.user.progress import progress
 
 Model: TypeAlias = str | os.PathLike[str] | ModelFiles | bytes | Graph | Any
@@ -50,7 +51,7 @@ def open_model(model: Model, options: ModelOptions) -> Graph:
             model = export_live(model, options) or model
         with progress("Reading the model"):
             graph = formats.read_outline(model, choices, plugins.formats)
-    open_names = symbols(dim for x in graph.inputs for dim in x.type.dims or ())
+    open_names = symbols(input_dims(graph))
     if unknown := lengths.keys() - open_names:
         known = ", ".join(map(repr, sorted(open_names))) or "none"
         raise UsageError(f"the model has no open dimension {min(unknown)!r}; it has {known}")

@@ -5,33 +5,31 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nncore.driver import hooks
+from nncore.driver.folder import folder_files
 from nncore.driver.job import Job, compile_job, device_harness, memory_sizes, optimisation_level, prepare
 from nncore.driver.model import Model
 from nncore.driver.slicing import slice_facts
 from nncore.errors import Failure, ToolError, UsageError
 from nncore.output import writing
-from nncore.output.package import blob, package_files
-from nncore.output.package.selftest import MOST_SAMPLES, KnownAnswers
+from nncore.output.package import blob
 from nncore.output.report.lengths import length_facts
-from nncore.output.report.page import page
-from nncore.output.report.record import Report, describe
+from nncore.output.report.record import Report
+from nncore.output.report.unbuilt import report_of
 from nncore.target import Program, Target
 from nncore.toolchain.device import DeviceRunner, check_device
 from nncore.toolchain.harness import Harness, build_harness, runner_of
-from nncore.toolchain.image import link_with
 from nncore.toolchain.inner_steps import time_inner_steps
 from nncore.toolchain.tools import find_compiler
 from nncore.user.options import Options, PathLike
 from nncore.user.progress import progress
 from nncore.verify.reference import Sample
-from nncore.verify.stated import rounds_in_its_own_way, stated_graph
+from nncore.verify.stated import rounds_in_its_own_way
 from nncore.verify.stream import stream_fault
-from nncore.verify.whole import Verdict, golden_results, verify
+from nncore.verify.whole import Verdict, verify
 
 
 def examine(job: Job, target: Target, options: Options) -> Report:
@@ -57,7 +55,7 @@ def _compile_and_measure(job: Job, target: Target, options: Options) -> tuple[Pr
 
 def _measure(job: Job, program: Program, options: Options) -> tuple[Report, Verdict | None]:
     """Builds and verifies as far as the options ask."""
-    report, verdict = describe(program, job.title, job.notes), None
+    report, verdict = report_of(program, job.title, job.notes), None
     report.sections |= job.sections
     if program.slicing:
         report.sections["slices"] = slice_facts(program, None, ())
@@ -69,9 +67,7 @@ def _measure(job: Job, program: Program, options: Options) -> tuple[Report, Verd
     with progress(f"Building and verifying for {target.name}"), build_harness(program, options.cc, level) as harness:
         report.compiler, report.flash_bytes = f"{harness.compiler.version}, {level}", harness.image.flash_bytes
         if options.verify:
-            verdict = verify(job.graph, harness, job.samples.each, job.answers)
-            if job.streamed and not verdict.fault and not rounds_in_its_own_way(program):
-                verdict.fault = stream_fault(job.streamed, harness)
+            verdict = _verdict(job, harness)
             if job.graph.interface.lengths:
                 report.sections["lengths"] = length_facts(program, _verify_other_lengths(job, harness, verdict))
             report.add_verdict(verdict, runner_of(target).name, not job.samples.each, options.expect is not None)
@@ -82,6 +78,13 @@ def _measure(job: Job, program: Program, options: Options) -> tuple[Report, Verd
     if target.is_stood_in_for:
         report.drop_host_figures()
     return report, verdict
+
+
+def _verdict(job: Job, harness: Harness) -> Verdict:
+    verdict = verify(job.graph, harness, job.samples.each, job.answers)
+    if job.streamed and not verdict.fault and not rounds_in_its_own_way(harness.program):
+        verdict.fault = stream_fault(job.streamed, harness)
+    return verdict
 
 
 def _verify_other_lengths(job: Job, harness: Harness, verdict: Verdict) -> list[Sequence[Sample]]:
@@ -100,9 +103,7 @@ def _verify_on_device(job: Job, program: Program, report: Report, options: Optio
         progress(f"Verifying on the board at {options.device}"),
         device_harness(program, options, report.stack_bytes, report.cycles or report.instructions) as harness,
     ):
-        verdict = verify(job.graph, harness, job.samples.each, job.answers)
-        if job.streamed and not verdict.fault and not rounds_in_its_own_way(program):
-            verdict.fault = stream_fault(job.streamed, harness)
+        verdict = _verdict(job, harness)
         assert isinstance(harness.runner, DeviceRunner)
         report.add_device_verdict(verdict, harness.runner)
     if program.target.cores > 1:
@@ -151,7 +152,7 @@ def deploy_each(model: Model, targets: dict[Path, Target], options: Options) -> 
         except Failure as failure:
             raise failure.within(target.name) from None
         reports.append(report)
-        contents[folder] = _files(job, program, report, verdict, chosen)
+        contents[folder] = folder_files(job, program, report, verdict, chosen)
     writing.write_folders(contents, options.name)
     return reports
 
@@ -185,39 +186,3 @@ def _fastest_that_fits(job: Job, target: Target, options: Options) -> tuple[Prog
         f"the model does not fit {options.flash} bytes of flash; the least is {least.flash_bytes} bytes, "
         f"{least.weight_bytes} of them for weights" + (f", most in node {largest.name!r}" if largest else "")
     )
-
-
-def _blob_files(program: Program, report: Report, verdict: Verdict | None, options: Options) -> dict[str, bytes]:
-    """The blob is another build of the verified C, so it runs too, through its loader."""
-    level, compiler = optimisation_level(options), find_compiler(program.target.toolchain, options.cc)
-    files = blob.blob_files(program, compiler, level, report.stack_bytes)
-    report.flash_bytes = len(files[f"{program.name}.blob"])
-    if options.flash is not None and report.flash_bytes > options.flash:
-        raise Failure(f"the blob has {report.flash_bytes} bytes, and does not fit {options.flash} bytes of flash")
-    if verdict:
-        runner = runner_of(program.target).without_counting()
-        with build_harness(blob.through_loader(program, files), options.cc, level, runner) as harness:
-            runs = harness.run(verdict.samples).runs
-        for index, (got, want) in enumerate(zip(runs, verdict.execution.runs, strict=True)):
-            if got.status or [x.tobytes() for x in got.outputs] != [x.tobytes() for x in want.outputs]:
-                raise Failure(f"on sample {index}, the blob differs from the verified code")
-    return files
-
-
-def _files(job: Job, program: Program, report: Report, verdict: Verdict | None, options: Options) -> dict[str, bytes]:
-    files = dict(program.files)
-    if options.package == "blob":
-        files = _blob_files(program, report, verdict, options)
-    elif options.package:
-        if verdict:
-            known = KnownAnswers(verdict.samples, [run.outputs for run in verdict.execution.runs])
-        else:
-            known = KnownAnswers(
-                *golden_results(stated_graph(job.graph, program), job.samples.each[:MOST_SAMPLES], MOST_SAMPLES)
-            )
-        files = package_files(options.package, program, report, known, optimisation_level(options))
-    if extra_files := program.target.extra_files:
-        files |= extra_files(program, partial(link_with, program, options.cc, optimisation_level(options)))
-    files["report.html"] = page(report).encode()
-    report.files = {name: writing.digest(content) for name, content in files.items()}
-    return {**files, writing.REPORT: report.to_json().encode()}

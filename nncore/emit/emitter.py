@@ -15,12 +15,12 @@ from nncore.emit.tile_steps import TilePrinter
 from nncore.emit.vendor_driver import driver_files, driver_includes
 from nncore.emit.weights import WeightPool
 from nncore.errors import UsageError
-from nncore.ir import Port
 from nncore.ir.dims import round_up
 from nncore.kernels.c_text import block
 from nncore.target import Program, Schedule, Slot, Target
 from nncore.target.program import Region, Slicing, regions_of
 from nncore.user.pieces import PiecedFiles
+from nncore.user.ports import input_ports, output_ports
 
 _MOST_SHARERS_LISTED = 4
 # At the start of a word, or of a line in a string. A pattern that starts with plain text is searched for far faster.
@@ -113,13 +113,11 @@ def _joined(sections: Iterable[Iterable[str]]) -> bytes:
 
 def _slots(schedule: Schedule) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
     graph, offsets = schedule.graph, schedule.offsets
-    inputs = graph.interface.inputs or [Port(x.name or str(x.index)) for x in graph.inputs]
-    outputs = graph.interface.outputs or [Port(x.name or str(index)) for index, x in enumerate(graph.outputs)]
     return (
-        tuple(Slot(port, x.type, offsets[x]) for port, x in zip(inputs, graph.inputs, strict=True)),
+        tuple(Slot(port, x.type, offsets[x]) for port, x in zip(input_ports(graph), graph.inputs, strict=True)),
         tuple(
             Slot(port, x.type, offsets[x], None if port.real_shape is None else offsets[graph.outputs[port.real_shape]])
-            for port, x in zip(outputs, graph.outputs, strict=False)
+            for port, x in zip(output_ports(graph), graph.outputs, strict=False)
         ),
     )
 

@@ -16,10 +16,10 @@ from nncore.quantize.equalization import site_gains
 from nncore.quantize.grids import TAIL, Method, as_recorded, choose_grid, covering, on_whole_numbers
 from nncore.quantize.layers import gives_probabilities, is_composite, is_curve, is_piecewise, weights_of
 from nncore.quantize.masks import MASKED, mask_levels
-from nncore.quantize.observation import Moments, Probe, Reach, Spread, probed
+from nncore.quantize.observation import Moments, Observed, Reach, Spread, probed
 from nncore.quantize.quality import decibels, energies
 from nncore.quantize.recurrence import handed_back, recurrent_sites
-from nncore.quantize.sites import GridSite, Width, all_nodes, find_sites, is_open
+from nncore.quantize.sites import GridSite, Width, all_nodes, find_sites, observable_bodies
 from nncore.quantize.weights import Rounded, round_product
 from nncore.transform.integer import Grid
 
@@ -51,7 +51,7 @@ class Calibration:
         if not any(site.readers for site in self.sites):
             raise Unsupported("the model computes nothing in float32, so there is nothing to quantise")
         self.spreads: dict[Value, Spread] = {}
-        self.bodies = {body: Reach() for node in all_nodes(graph) if is_open(node.op) for body in node.op.bodies}
+        self.bodies = {body: Reach() for node in all_nodes(graph) for body in observable_bodies(node.op)}
         self._count = 0
         self._moments: dict[Node, Moments] = {}
         self._gains, self._grid = cache(self._find_gains), cache(self._find_grid)
@@ -89,7 +89,7 @@ class Calibration:
     def observe(self, samples: Iterable[Sequence[Array]], count: int, compile_graph: Compile) -> None:
         self._count = count
         self.spreads = {value: Spread(value, count) for site in self.sites for value in site.sources}
-        observers: dict[Probe, list[Spread | Moments | Reach]] = {x: [spread] for x, spread in self.spreads.items()}
+        observers: dict[Observed, list[Spread | Moments | Reach]] = {x: [spread] for x, spread in self.spreads.items()}
         observers |= {body: [reach] for body, reach in self.bodies.items()}
         for node in all_nodes(self.graph):
             weights = weights_of(node)

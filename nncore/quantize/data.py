@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from nncore.ir.types import is_float
 from nncore.limits import check_file
 from nncore.user.arrays import convert, fits
 from nncore.user.options import Data
+from nncore.user.scratch import scratch_folder
 
 LABEL_KEYS = "y", "labels", "label"
 _BATCH_BYTES = 2**24
@@ -135,8 +135,8 @@ class CalibrationSamples:
 
 @contextlib.contextmanager
 def open_data(data: Data, graph: Graph) -> Iterator[DataSet]:
-    with tempfile.TemporaryDirectory(prefix="nncore-") as scratch:
-        yield DataSet(data, input_names(graph), Path(scratch))
+    with scratch_folder() as scratch:
+        yield DataSet(data, input_names(graph), scratch)
 
 
 def _in_memory(data: Any) -> dict[Any, _Column]:

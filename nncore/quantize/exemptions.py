@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nncore.ir import Graph, Node, Value
+from nncore.ir import Graph, Value
 from nncore.ir.types import F32, is_float, is_integer
-from nncore.ops import Conv, Fourier, Gather, Map, MatMul, Repeat, Scalar, Sort, constant_of
+from nncore.ops import Fourier, Gather, Map, Repeat, Scalar, Sort, constant_of
 from nncore.quantize.calibration import Calibration
-from nncore.quantize.sites import GridSite, all_nodes, is_open, origins
+from nncore.quantize.layers import multiplies
+from nncore.quantize.sites import GridSite, all_nodes, is_observable, observable_bodies, origins
 
 UNREACHED = "calibration did not reach it"
 _NOT_FINITE = "it holds infinity or NaN"
@@ -72,9 +73,9 @@ def _ranked(graph: Graph) -> set[Value]:
     """A loop that picks the best again and again suppresses boxes. Scores that a grid made equal would change it."""
     found: set[Value] = set()
     for node in all_nodes(graph):
-        if isinstance(node.op, Repeat) and is_open(node.op):
+        if isinstance(node.op, Repeat) and is_observable(node.op):
             inner = list(all_nodes(node.op.body))
-            if any(isinstance(each.op, Sort) for each in inner) and not any(map(_is_product, inner)):
+            if any(isinstance(each.op, Sort) for each in inner) and not any(map(multiplies, inner)):
                 found.update(node.inputs, *(each.outputs for each in inner))
     return found | _given(graph, found)
 
@@ -96,7 +97,7 @@ def _read_exactly(expression: Scalar) -> Iterator[Scalar]:
 
 def _given(graph: Graph, values: set[Value]) -> set[Value]:
     """Those of the values that no product helped to compute, and the floats that they were made from."""
-    computed = _downstream(graph, {node.output for node in all_nodes(graph) if _is_product(node)})
+    computed = _downstream(graph, {node.output for node in all_nodes(graph) if multiplies(node)})
     sources, found = origins(graph), set()
     pending = [value for value in values if value not in computed]
     while pending:
@@ -113,7 +114,7 @@ def _indices(graph: Graph) -> set[Value]:
         moved = [x for x in node.inputs if x in positions and x.dtype != F32]
         looks_up = isinstance(node.op, Gather) and node.inputs[0] not in positions
         mixes = isinstance(node.op, Map) and any(x.dtype == F32 and constant_of(x) is None for x in node.inputs)
-        ranks = any(isinstance(each.op, Sort) for body in node.op.bodies if is_open(node.op) for each in body)
+        ranks = any(isinstance(each.op, Sort) for body in observable_bodies(node.op) for each in body)
         if isinstance(node.op, Sort) or ranks:
             positions.update(x for x in node.outputs if is_integer(x.dtype))
         elif moved and not (looks_up or mixes or node.op.bodies):
@@ -125,7 +126,3 @@ def _only_serves_fourier(site: GridSite) -> bool:
     """Whether it lies between a transform and a map, such as the window or the magnitude, that can join that."""
     writers, readers = {type(x.op) for x in site.sources}, {type(node.op) for node, _ in site.readers}
     return not site.is_port and (writers, readers) in [({Map}, {Fourier}), ({Fourier}, {Map})]
-
-
-def _is_product(node: Node) -> bool:
-    return isinstance(node.op, Conv | MatMul)

@@ -38,6 +38,10 @@ def gives_probabilities(op: Any) -> bool:
     return is_sigmoid or (is_composite(op) and op.name == "softmax")
 
 
+def multiplies(node: Node) -> bool:
+    return isinstance(node.op, Conv | MatMul)
+
+
 def accumulates(node: Node | None) -> bool:
     """Whether the node's integer result is far finer than any grid."""
     op = node and node.op

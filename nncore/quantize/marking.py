@@ -13,7 +13,7 @@ from nncore.ir.types import F32, I32, dtype_named
 from nncore.ops import Builder, Conv, Map, ReadState, Variable, WriteState, constant_of
 from nncore.quantize.calibration import Calibration
 from nncore.quantize.layers import accumulates, clamped, is_curve, operands_of, weights_of
-from nncore.quantize.sites import Width, is_open
+from nncore.quantize.sites import Width, is_observable
 from nncore.quantize.widths import PrecisionPlan
 from nncore.transform.integer import Dequantize, Grid, Quantize
 from nncore.transform.integer.linear import without_clamps
@@ -91,7 +91,7 @@ class Marking:
                 made = b.node(
                     type(op)(self._variable(op.variable)), *(stored(x, op.variable) for x in node.inputs)
                 ).outputs
-            elif is_open(op):
+            elif is_observable(op):
                 places = [*node.inputs, *(value for body in op.bodies for value in body.inputs)]
                 places = places[: 2 * len(node.inputs) - len(places)] + places[len(node.inputs) :]
                 op = op.with_bodies(lambda body, node=node: self._marked(body, True, node.outputs))

@@ -16,8 +16,8 @@ from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.types import BOOL, F32
 from nncore.ops import Builder, Concat, Map, Pad, Scalar
 from nncore.ops.scalar import literal
-from nncore.quantize.layers import is_softmax, operands_of
-from nncore.quantize.sites import is_open
+from nncore.quantize.layers import is_composite, operands_of
+from nncore.quantize.sites import observable_bodies
 from nncore.transform.integer.linear import constant_parts
 from nncore.transform.integer.pending import Pending, as_operand
 from nncore.transform.integer.selection import data_slots
@@ -37,7 +37,7 @@ _NONE: _Flow = frozenset()
 
 def tame_masks(graph: Graph, flags: Collection[Value] = ()) -> bool:
     """Changes the graph in place, and says if it had a mask. `flags` are the inputs that hold only zeros and ones."""
-    inner = [tame_masks(body) for node in graph if is_open(node.op) for body in node.op.bodies]
+    inner = [tame_masks(body) for node in graph for body in observable_bodies(node.op)]
     changes = _MaskFinder(graph, flags).changes()
     for node, parts in changes.items():
         _rewrite(node, parts)
@@ -48,7 +48,7 @@ def tame_masks(graph: Graph, flags: Collection[Value] = ()) -> bool:
 def mask_levels(graph: Graph, flags: Collection[Value] = ()) -> dict[Value, float]:
     """The tensors that may hold a mask, at any depth, and about what they hold there."""
     levels = _MaskFinder(graph, flags).levels()
-    for body in (body for node in graph if is_open(node.op) for body in node.op.bodies):
+    for body in (body for node in graph for body in observable_bodies(node.op)):
         levels |= mask_levels(body)
     return levels
 
@@ -80,7 +80,7 @@ class _MaskFinder:
         flows = [self._flows.get(x, _NONE) for x in node.inputs]
         if isinstance(node.op, Map):
             self._follow_map(node)
-        elif is_softmax(node.op) and node.op.name == "softmax":
+        elif is_composite(node.op) and node.op.name == "softmax":
             self._scores.update(x for x in _picked_from(node.inputs[0]) if x.type.size == node.output.type.size)
             hides = [each for each in flows[0] if self._hides(*each)]
             self._spoil(flows[0].difference(hides))

@@ -14,9 +14,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nncore.ir import Array, Graph, Node, Port, Value
 from nncore.ir.types import F32, F64
 from nncore.ops import Branch, Builder, Conv, Repeat, View
-from nncore.quantize.sites import is_open
+from nncore.quantize.sites import is_observable
 
-Probe: TypeAlias = Value | Graph
+Observed: TypeAlias = Value | Graph
 """A body gives 1 when it runs."""
 _KEPT_VALUES = 2**16
 _MOST_CHANNELS = 2**12
@@ -138,8 +138,8 @@ class Moments:
         return shift + self._origin[:, 0], self._squares / self.count - shift[:, :, None] * shift[:, None, :]
 
 
-def probed(graph: Graph, wanted: Sequence[Probe]) -> tuple[Graph, list[Probe]]:
-    """A graph whose outputs are the wanted probes, from any depth, and the order in which they come."""
+def probed(graph: Graph, wanted: Sequence[Observed]) -> tuple[Graph, list[Observed]]:
+    """A graph whose outputs are the wanted ones, from any depth, and the order in which they come."""
     exposed, order = _exposed(graph, set(wanted))
     exposed.outputs = exposed.outputs[len(graph.outputs) :]
     exposed.remove_unused()
@@ -149,14 +149,14 @@ def probed(graph: Graph, wanted: Sequence[Probe]) -> tuple[Graph, list[Probe]]:
     return exposed, order
 
 
-def _exposed(graph: Graph, wanted: set[Probe]) -> tuple[Graph, list[Probe]]:
+def _exposed(graph: Graph, wanted: set[Observed]) -> tuple[Graph, list[Observed]]:
     """A loop stacks what each trip saw. The side of a branch that does not run gives zeros, which lie on any grid."""
     b = Builder()
     new = {value: b.graph.add_input(value.type, value.name) for value in graph.inputs}
-    inner: dict[Probe, Value] = {graph: b.constant(1, F32)} if graph in wanted else {}
+    inner: dict[Observed, Value] = {graph: b.constant(1, F32)} if graph in wanted else {}
     for node in graph:
         op, orders = node.op, []
-        if is_open(op):
+        if is_observable(op):
             bodies, orders = map(list, zip(*(_exposed(body, wanted) for body in op.bodies), strict=True))
             if isinstance(op, Repeat):
                 op = replace(op, body=bodies[0])
@@ -165,7 +165,7 @@ def _exposed(graph: Graph, wanted: set[Probe]) -> tuple[Graph, list[Probe]]:
         results = b.graph.add(op, [new[value] for value in node.inputs], node.origin).outputs
         new |= zip(node.outputs, results, strict=False)
         inner |= zip((value for order in orders for value in order), results[len(node.outputs) :], strict=True)
-    found: dict[Probe, Value] = {value: result for value, result in new.items() if value in wanted}
+    found: dict[Observed, Value] = {value: result for value, result in new.items() if value in wanted}
     found |= inner
     return b.finish(*(new[value] for value in graph.outputs), *found.values()), list(found)
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.ir import Array, Node, Value
-from nncore.ops import Concat, Conv, Map, MatMul, Reshape, View
-from nncore.quantize.layers import is_softmax
+from nncore.ops import Concat, Map, Reshape, View
+from nncore.quantize.layers import is_softmax, multiplies
 
 _GAP, _SPAN = 4, 32
 """A part ends where the next slice is `_GAP` times smaller than the last, or `_SPAN` times smaller than the first."""
@@ -38,7 +38,7 @@ def is_made_by(value: Value, test: Callable[[Node], bool]) -> bool:
     pending, seen = [value], set()
     while pending:
         node = pending.pop().producer
-        if node is None or node in seen or isinstance(node.op, Conv | MatMul):
+        if node is None or node in seen or multiplies(node):
             continue
         if test(node):
             return True

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Conv, Map, MatMul, Repeat, Reshape, constant_of
+from nncore.ops import Conv, Map, Repeat, Reshape, constant_of
 from nncore.ops.scalar_table import TRANSCENDENTAL
 from nncore.quantize.calibration import Calibration
-from nncore.quantize.layers import ending_map, is_composite, is_curve, is_piecewise, weights_of
-from nncore.quantize.sites import GridSite, is_open
+from nncore.quantize.layers import ending_map, is_composite, is_curve, is_piecewise, multiplies, weights_of
+from nncore.quantize.sites import GridSite, is_observable, observable_bodies
 from nncore.quantize.widths import PrecisionPlan
 from nncore.target import Target
 from nncore.transform import cost
@@ -83,12 +83,12 @@ class Prices:
 
     def _cycles(self, node: Node, plan: PrecisionPlan) -> float:
         tensors = [(operator.index(x.type.size), self._bits(x, plan)) for x in (*node.inputs, *node.outputs)]
-        if isinstance(node.op, Reshape) or is_open(node.op) or not any(bits for _, bits in tensors):
+        if isinstance(node.op, Reshape) or is_observable(node.op) or not any(bits for _, bits in tensors):
             return 0
         read = max((bits for _, bits in tensors[: len(node.inputs)]), default=0)
         widest, elements = max(bits for _, bits in tensors), max(size for size, _ in tensors)
         traffic = sum(size * bits for size, bits in tensors) / 32
-        if isinstance(node.op, Conv | MatMul):
+        if multiplies(node):
             return traffic + cost.macs(node) * self._product(node, read or 8)
         if data_slots(node):
             return 2 * traffic
@@ -130,5 +130,5 @@ def _runs(graph: Graph, times: int) -> Iterator[tuple[Node, int]]:
     """Each node, and how often it runs at most."""
     for node in graph:
         yield node, times
-        for body in node.op.bodies if is_open(node.op) else ():
+        for body in observable_bodies(node.op):
             yield from _runs(body, times * operator.index(node.op.trips or 1) if isinstance(node.op, Repeat) else times)

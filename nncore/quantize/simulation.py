@@ -17,7 +17,7 @@ from nncore.ops import Branch, Builder, Repeat, Scalar, constant_of
 from nncore.ops.scalar import apply, select
 from nncore.quantize.calibration import Calibration, Compile
 from nncore.quantize.layers import weights_of
-from nncore.quantize.sites import GridSite, Width, is_open
+from nncore.quantize.sites import GridSite, Width, is_observable
 from nncore.quantize.widths import Ladders, PrecisionPlan
 from nncore.transform.integer.selection import data_slots
 
@@ -68,7 +68,7 @@ class _Switched:
                 lambda b: self._copy(b, op.then, inputs[1:split]),
                 lambda b: self._copy(b, op.otherwise, inputs[split:]),
             )
-        if isinstance(op, Repeat) and is_open(op):
+        if isinstance(op, Repeat) and is_observable(op):
             own = op.carried + op.scanned
             operands = inputs[: op.carried], inputs[op.carried : own]
             return b.repeat(

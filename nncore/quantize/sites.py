@@ -11,8 +11,8 @@ import numpy as np
 
 from nncore.ir import Array, Graph, Node, Value
 from nncore.ir.types import F32
-from nncore.ops import Branch, Conv, MatMul, Pad, ReadState, Repeat, WriteState, constant_of
-from nncore.quantize.layers import ending_map
+from nncore.ops import Branch, Pad, ReadState, Repeat, WriteState, constant_of
+from nncore.quantize.layers import ending_map, multiplies
 from nncore.transform.integer.selection import data_slots
 
 
@@ -55,21 +55,25 @@ class Width(NamedTuple):
 
 
 def has_products(sites: Iterable[GridSite]) -> bool:
-    return any(isinstance(node.op, Conv | MatMul) for site in sites for node, _ in site.readers)
+    return any(multiplies(node) for site in sites for node, _ in site.readers)
 
 
-def is_open(op: Any) -> bool:
+def is_observable(op: Any) -> bool:
     """Whether calibration can see into the op's bodies. A loop without a bound has no room to record its tensors."""
     return isinstance(op, Branch) or (isinstance(op, Repeat) and op.trips is not None)
 
 
+def observable_bodies(op: Any) -> tuple[Graph, ...]:
+    return op.bodies if is_observable(op) else ()
+
+
 def _carries(node: Node) -> bool:
-    return is_open(node.op) or isinstance(node.op, WriteState)
+    return is_observable(node.op) or isinstance(node.op, WriteState)
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph:
-        for body in node.op.bodies if is_open(node.op) else ():
+        for body in observable_bodies(node.op):
             yield from all_nodes(body)
         yield node
 
@@ -83,7 +87,7 @@ def _same_numbers(node: Node) -> Iterator[tuple[Any, Any]]:
         yield node.output, op.variable
     elif isinstance(op, WriteState):
         yield op.variable, node.inputs[0]
-    elif is_open(op):
+    elif is_observable(op):
         parameters = [value for body in op.bodies for value in body.inputs]
         yield from zip(parameters, node.inputs[len(node.inputs) - len(parameters) :], strict=True)
         for body in op.bodies:
@@ -96,7 +100,7 @@ def origins(graph: Graph) -> dict[Any, list[Any]]:
     """For each value and variable at any depth, those that it is directly made from."""
     found: dict[Any, list[Any]] = {}
     for node in all_nodes(graph):
-        pairs = [] if is_open(node.op) else list(itertools.product(node.outputs, node.inputs))
+        pairs = [] if is_observable(node.op) else list(itertools.product(node.outputs, node.inputs))
         for value, origin in (*pairs, *_same_numbers(node)):
             found.setdefault(value, []).append(origin)
     return found

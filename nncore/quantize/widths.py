@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from nncore.ir import Node, Value
-from nncore.ops import Conv, Map, MatMul, constant_of
+from nncore.ops import Map, constant_of
 from nncore.quantize.calibration import Calibration
-from nncore.quantize.layers import accumulates, is_composite, is_curve, operands_of, weights_of
+from nncore.quantize.layers import accumulates, is_composite, is_curve, multiplies, operands_of, weights_of
 from nncore.quantize.sites import GridSite, Width
 from nncore.transform import cost
 from nncore.transform.integer.fixed_point import STEEP
@@ -52,7 +52,7 @@ def _wide_sites(calibration: Calibration, sites: Sequence[GridSite]) -> set[Grid
     sizes = {site: max(operator.index(value.type.size) for value in site.values) for site in sites}
     small = max(max(sizes.values(), default=0) // 16, _SMALL)
     tables = {site for site in sites if sum(array.size for array in site.constants) > _SMALL}  # would double in flash
-    work = {site: sum(cost.macs(n) for n, _ in site.readers if isinstance(n.op, Conv | MatMul)) for site in sites}
+    work = {site: sum(cost.macs(n) for n, _ in site.readers if multiplies(n)) for site in sites}
     spare = sum(work.values()) * _SPARE_WORK
     inner = [site for site in sites if not site.is_port and site not in wide and site not in tables]
     for site in sorted(filter(work.get, inner), key=work.__getitem__):

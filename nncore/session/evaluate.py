@@ -10,7 +10,7 @@ import numpy as np
 
 from nncore.driver import hooks
 from nncore.formats.binding import bindings_of, notes_on_samples, outline
-from nncore.formats.samples import Samples, input_names, output_names, read_samples
+from nncore.formats.samples import Samples, input_names, read_samples
 from nncore.ir import Array, Graph, Port, Type, symbol
 from nncore.ir.types import dtype_named
 from nncore.session.samples import run_each
@@ -19,6 +19,7 @@ from nncore.session.variants import model_key
 from nncore.toolchain.cache import Cache, key_of
 from nncore.user.files import ModelFiles
 from nncore.user.options import Options, for_host
+from nncore.user.ports import input_ports, output_ports
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,7 @@ def evaluate(files: ModelFiles, target_name: str, options: Options, threads: int
     job = prepare(files, for_host(options), priced_for=None if target_name == "native" else target)
     job = replace(job, samples=job.streamed.sequences) if job.streamed else job
     rows = run_job(job, target, options, threads)
-    ports = job.graph.interface.outputs or list(map(Port, output_names(job.graph)))
-    return Evaluation(job.samples, ports, rows, job.notes, job.sections.get("quantization"))
+    return Evaluation(job.samples, output_ports(job.graph), rows, job.notes, job.sections.get("quantization"))
 
 
 def _runs_here(target_name: str) -> bool:
@@ -88,7 +88,7 @@ def _inputs_of(files: ModelFiles, options: Options) -> Graph:
         from nncore.driver.model import open_model
 
         graph = open_model(files, options)
-        ports = graph.interface.inputs or map(Port, input_names(graph))
+        ports = input_ports(graph)
         record = {"ports": list(map(vars, ports)), "types": describe_ports(input_names(graph), graph.inputs)}
         cache.put_record(key, record)
     types = [

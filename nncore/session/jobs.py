@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from nncore.driver.job import Job, compile_job, device_harness, optimisation_level
 from nncore.errors import RunError
 from nncore.golden import Golden
-from nncore.ir import Array, Graph
+from nncore.ir import Array
 from nncore.ir.streaming import Streaming
 from nncore.ops import Repeat
 from nncore.session.samples import run_each
@@ -17,6 +17,7 @@ from nncore.session.stream import Stream
 from nncore.target import Target
 from nncore.target.program import STATUS
 from nncore.toolchain.harness import Harness, build_harness, runner_of
+from nncore.transform.lengths.conditions import nodes_within
 from nncore.transform.stream.pulses import golden_player, play
 from nncore.user.options import Options
 from nncore.user.progress import progress
@@ -51,16 +52,9 @@ def _harness(job: Job, target: Target, options: Options) -> AbstractContextManag
     return build_harness(compile_job(job, target, options), options.cc, optimisation_level(options), runner)
 
 
-def _loops(graph: Graph) -> Iterator[Repeat]:
-    for node in graph:
-        if isinstance(node.op, Repeat):
-            yield node.op
-        for body in node.op.bodies:
-            yield from _loops(body)
-
-
 def _simulate(job: Job, target: Target, options: Options) -> list[Sequence[Array]]:
-    if loops := list(_loops(job.graph)):  # a simulator would never leave one that passes the golden model's limits
+    # A simulator would never leave a loop that passes the golden model's limits.
+    if loops := [node.op for node in nodes_within(job.graph) if isinstance(node.op, Repeat)]:
         open_ended = any(loop.conditional for loop in loops)
         run_each(Golden(job.graph).run, job.samples.each[: None if open_ended else 1])
     with _harness(job, target, options) as built, progress(f"Running in {(built.runner or runner_of(target)).name}"):

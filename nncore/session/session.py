@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 MOST_THREADS = 256
 MOST_VARIANTS = 64
 """How many shapes of one model stay loaded. Others come back from the cache."""
+_STATE_FIXES_SHAPES = "a model with state must keep the shapes of its first inputs; start another session"
 
 
 class Session(LoadedModel):
@@ -114,9 +115,7 @@ class Session(LoadedModel):
                 variant = self._open_variant(sample, self._axes)
             if variant is None:
                 if any(each.record["state"] or each.held for each in self._variants.values()):
-                    raise UsageError(
-                        "a model with state must keep the shapes of its first inputs; start another session"
-                    )
+                    raise UsageError(_STATE_FIXES_SHAPES)
                 variant = self._add_variant(sample, outgrown=())
                 assert variant is not None
         is_plain = variant.is_stateless if variant.lengths else variant.record["run_counter"] is None
@@ -161,7 +160,7 @@ class Session(LoadedModel):
             if other[1:] == key[1:] and (other == key or variant.takes(other[0])):
                 variant.take_state(self._variants.pop(other))
             elif old.record["state"]:
-                raise UsageError("a model with state must keep the shapes of its first inputs; start another session")
+                raise UsageError(_STATE_FIXES_SHAPES)
         self._keep(key, variant)
         return variant
 

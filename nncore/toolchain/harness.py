@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import math
-import tempfile
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,11 +19,11 @@ from nncore.target import Cost, Program, Runner, Target
 from nncore.toolchain.host import lacking
 from nncore.toolchain.image import Image, build_image, watched_values
 from nncore.toolchain.runners.native import Native
+from nncore.toolchain.step_costs import costs_by_step
 from nncore.toolchain.tools import Compiler, find_compiler
+from nncore.user.scratch import scratch_folder
 
 _TRACE, _RESET, _END, _SLICES, _PAUSES, _END_SHIFT = 1, 2, 4, 8, 16, 5
-HANDOVER_CYCLES = 1000
-"""Assumed, for waking the other core and for hearing that it is done."""
 
 
 @dataclass
@@ -63,9 +61,9 @@ def build_harness(
     """`runner` stands in for the target's own, on the same platform."""
     toolchain = program.target.toolchain
     compiler = find_compiler(toolchain, cc)
-    with tempfile.TemporaryDirectory(prefix="nncore-") as folder:
+    with scratch_folder() as folder:
         platform = (toolchain.runner or Native()).platform()
-        yield Harness(program, compiler, build_image(program, platform, compiler, Path(folder), level), runner)
+        yield Harness(program, compiler, build_image(program, platform, compiler, folder, level), runner)
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ class Harness:
         if trailer[0]:
             raise Failure("the program wrote outside its arena")
         whole_runs = next((index for index, run in enumerate(runs) if run.status), len(runs))
-        return Execution(runs, _per_step(costs, self.program, whole_runs), trailer[1] or None)
+        return Execution(runs, costs_by_step(costs, self.program, whole_runs), trailer[1] or None)
 
     def _execute(self, script: list[tuple[int, Sequence[Array]]]) -> Sequence[Cost]:
         folder = self.image.path.parent
@@ -183,38 +181,3 @@ def _traced(file: BinaryIO, value: Value, latest: dict[Value, Array]) -> Array:
 
 def _word(file: BinaryIO) -> int:
     return int(_array(file, Type.of(np.uint32, ())))
-
-
-def _per_step(costs: Sequence[Cost], program: Program, runs: int) -> list[Cost]:
-    widths = [program.target.cores if step.choice.code.splits else 1 for step in program.schedule.steps]
-    parts = iter(found := _per_part(costs, sum(widths), runs))
-    return [_together(list(itertools.islice(parts, width))) for width in widths] if found else []
-
-
-def _together(parts: Sequence[Cost]) -> Cost:
-    """Of cores that run at once, though they were timed in turn. While one waits for the flash, all are taken to."""
-    if len(parts) == 1:
-        return parts[0]
-    known = [unit for unit, count in vars(parts[0]).items() if count is not None]
-    total = {unit: sum(getattr(part, unit) for part in parts) for unit in known}
-    if "cycles" in known:
-        waits = [(part.code_waits or 0) + (part.data_waits or 0) for part in parts]
-        busy = max((part.cycles or 0) - waited for part, waited in zip(parts, waits, strict=True))
-        total["cycles"] = busy + sum(waits) + HANDOVER_CYCLES
-    return Cost(**total)
-
-
-def _per_part(costs: Sequence[Cost], steps: int, runs: int) -> list[Cost]:
-    """The first cost is that of an empty step. Counts are the first run's, and a time is the best of all runs."""
-    if len(costs) <= steps or not runs:
-        return []
-    empty, result = costs[0], []
-    for step in range(steps):
-        repeats = costs[1 + step :: steps][:runs]
-        net = {
-            name: max(0, count - getattr(empty, name)) for name, count in vars(repeats[0]).items() if count is not None
-        }
-        if times := [cost.nanoseconds for cost in repeats if cost.nanoseconds is not None]:
-            net["nanoseconds"] = min(times)
-        result.append(Cost(**net))
-    return result

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
-
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from nncore.ir import Value
 from nncore.ops import constant_of
 from nncore.target import Platform, Program
+from nncore.toolchain.elf import is_elf, stored_bytes, symbols_of
 from nncore.toolchain.tools import Compiler, find_compiler, write_files
+from nncore.user.scratch import scratch_folder
+
+BARE_METAL_FLAGS = (
+    "-ffreestanding",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-unwind-tables",
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +70,7 @@ def build_image(
 
     flags, link = ["-g0"], list(platform.flags)
     if platform.freestanding:
-        flags += ["-ffreestanding", "-ffunction-sections", "-fdata-sections"]
-        flags += ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+        flags += BARE_METAL_FLAGS
         link += ["-ffreestanding", "-Wl,--gc-sections", *([] if compiler.is_zig else ["-nostartfiles"])]
     if platform.linker_script:
         link.append("-Wl,-T,link.ld")
@@ -83,16 +87,13 @@ def build_image(
     compiler.run([*link, "-g", "model.o", "harness.o", "port.o", "-o", "image.exe"], folder)
 
     path = folder / "image.exe"
-    if not _is_elf(path):
+    if not is_elf(path):
         return Image(path, {}, None)
     if platform.freestanding:
-        flash = _stored_bytes(path) - _stored_bytes(folder / "harness.o") - _stored_bytes(folder / "port.o")
+        flash = stored_bytes(path) - stored_bytes(folder / "harness.o") - stored_bytes(folder / "port.o")
     else:
-        flash = _stored_bytes(folder / "model.o")
-    with path.open("rb") as file:
-        table: Any = ELFFile(file).get_section_by_name(".symtab")
-        symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()} if table else {}
-    return Image(path, symbols, flash)
+        flash = stored_bytes(folder / "model.o")
+    return Image(path, symbols_of(path), flash)
 
 
 def link_with(
@@ -100,24 +101,11 @@ def link_with(
 ) -> bytes:
     """With its first three arguments, a `Link`."""
     compiler, files = find_compiler(program.target.toolchain, cc), {**program.files, **sources}
-    with tempfile.TemporaryDirectory(prefix="nncore-") as folder:
-        write_files(files, Path(folder))
+    with scratch_folder() as folder:
+        write_files(files, folder)
         units = [name for name in files if name.endswith(".c")]
-        compiler.run(["-g0", "-ffreestanding", *flags, *units, "-o", "image.exe"], Path(folder), level)
-        return Path(folder, "image.exe").read_bytes()
-
-
-def load_sections(image: Path) -> dict[int, bytearray]:
-    """An ELF file as a simulator's memories, by the top four bits of their addresses."""
-    memories: dict[int, bytearray] = {}
-    with image.open("rb") as file:
-        for section in ELFFile(file).iter_sections():
-            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
-                number, start = divmod(section["sh_addr"], 2**28)
-                memory, end = memories.setdefault(number, bytearray()), start + section["sh_size"]
-                memory.extend(bytes(max(0, end - len(memory))))
-                memory[start:end] = section.data()
-    return memories
+        compiler.run(["-g0", "-ffreestanding", *flags, *units, "-o", "image.exe"], folder, level)
+        return (folder / "image.exe").read_bytes()
 
 
 def _case_header(program: Program, platform: Platform) -> str:
@@ -155,20 +143,3 @@ def _case_header(program: Program, platform: Platform) -> str:
 static const uint32_t ranges[][3] = {{{"".join(ranges)}{{0, 0, 0}}}};
 static const uint32_t first_range[] = {{{", ".join(map(str, starts))}, 0, 0}};
 """
-
-
-def _is_elf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
-
-
-def _stored_bytes(path: Path) -> int:
-    """What a board would keep in flash. Unwind tables are left out, as firmware's linker scripts leave them out."""
-    with path.open("rb") as file:
-        return sum(
-            section["sh_size"]
-            for section in ELFFile(file).iter_sections()
-            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
-            and section["sh_type"] == "SHT_PROGBITS"
-            and "eh_frame" not in section.name
-        )

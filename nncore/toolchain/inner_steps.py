@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import statistics
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from nncore.ir import Array
 from nncore.target import Cost
 from nncore.toolchain.harness import Harness, runner_of
 from nncore.toolchain.image import build_image
+from nncore.user.scratch import scratch_folder
 
 
 class InnerCost(NamedTuple):
@@ -25,12 +24,12 @@ class InnerCost(NamedTuple):
 def time_inner_steps(harness: Harness, sample: Sequence[Array], level: str) -> list[InnerCost]:
     """For each of `Schedule.inner_steps`, in a first run on this sample."""
     program, count = harness.program, len(harness.program.schedule.inner_steps)
-    with tempfile.TemporaryDirectory(prefix="nncore-") as folder:
+    with scratch_folder() as folder:
         platform = runner_of(program.target).platform()
-        image = build_image(program, platform, harness.compiler, Path(folder), level, times_inner_steps=True)
+        image = build_image(program, platform, harness.compiler, folder, level, times_inner_steps=True)
         costs = Harness(program, harness.compiler, image).raw_costs(sample)
         # At its end the harness writes the step of each cost, and then each step's calls. Step 0 is an empty one.
-        words = np.frombuffer(Path(folder, "out.bin").read_bytes()[-4 * (len(costs) + count + 1) :], "<u4").tolist()
+        words = np.frombuffer((folder / "out.bin").read_bytes()[-4 * (len(costs) + count + 1) :], "<u4").tolist()
     measured: list[list[Cost]] = [[] for _ in range(count + 1)]
     for step, cost in zip(words, costs, strict=False):
         measured[step].append(cost)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
-from pathlib import Path
-
 from nncore.target import Program
 from nncore.toolchain.cache import Cache, key_of
 from nncore.toolchain.tools import find_compiler, write_files
 from nncore.user.pieces import in_pieces
+from nncore.user.scratch import scratch_folder
 
 
 def build_library(program: Program, cache: Cache, cc: str | None = None) -> str:
@@ -18,8 +16,7 @@ def build_library(program: Program, cache: Cache, cc: str | None = None) -> str:
     key = key_of(compiler, compiler.version, *(part for name, pieces in files for part in (name, *pieces)))
     if record := cache.record(key):
         return str(record["library"])
-    with tempfile.TemporaryDirectory(prefix="nncore-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         write_files(program.files, folder)
         flags = ["-g0", "-shared", "-fPIC", f"-D{program.name.upper()}_STEP_TABLE"]
         compiler.for_weights(sum(program.weight_bytes)).run([*flags, f"{program.name}.c", "-o", "library.so"], folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,9 @@ from elftools.elf.elffile import ELFFile
 
 from nncore.errors import ToolError
 from nncore.target import Program
+from nncore.toolchain.image import BARE_METAL_FLAGS
 from nncore.toolchain.tools import Compiler, write_files
+from nncore.user.scratch import scratch_folder
 
 _SCRIPT = """ENTRY({entries[0]})
 EXTERN({names})
@@ -33,11 +34,9 @@ class Relocatable(NamedTuple):
 
 def link_relocatable(program: Program, entries: Sequence[str], compiler: Compiler, level: str) -> Relocatable:
     """The proof is that two addresses give the same bytes."""
-    with tempfile.TemporaryDirectory(prefix="nncore-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         write_files(program.files, folder)
-        flags = ["-g0", "-ffreestanding", "-fPIC", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
-        flags += ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+        flags = ["-g0", "-fPIC", "-fvisibility=hidden", *BARE_METAL_FLAGS]
         try:
             compiler.run([*flags, "-c", f"{program.name}.c", "-o", "model.o"], folder, level)
         except ToolError as error:

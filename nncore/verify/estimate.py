@@ -37,6 +37,11 @@ class Estimate(NamedTuple):
         """The radius, even if it is zero."""
         return np.zeros((), radius_type(self.value.dtype)) if self.radius is None else self.radius
 
+    @property
+    def radii(self) -> Array:
+        """The same, in the value's shape."""
+        return np.broadcast_to(self.spread, self.value.shape)
+
 
 Rounder = Callable[[Array, Array], Estimate]
 """Takes a result that right code may round differently, and the radius that this gives."""

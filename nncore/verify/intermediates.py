@@ -19,7 +19,7 @@ from nncore.toolchain.harness import Run
 from nncore.verify.reference import GoldenResults, Reference
 from nncore.verify.tolerance import INTERMEDIATE, difference
 
-MOST_AXES = 6
+_MOST_PERMUTED_AXES = 6
 """Longer than 1. More have too many orders to try."""
 
 
@@ -63,7 +63,7 @@ def first_departure(run: Run, want: GoldenResults, reference: Reference, index: 
 
 def _in_nearest_order(got: Array, wanted: Array) -> Array | None:
     got, shape = np.squeeze(got), np.squeeze(wanted).shape
-    orders = itertools.permutations(range(got.ndim)) if got.ndim <= MOST_AXES else ()
+    orders = itertools.permutations(range(got.ndim)) if got.ndim <= _MOST_PERMUTED_AXES else ()
     candidates = [got.transpose(order) for order in orders if tuple(got.shape[axis] for axis in order) == shape]
 
     def distance(candidate: Array) -> tuple[int, float]:

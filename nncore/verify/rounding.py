@@ -34,10 +34,10 @@ from nncore.ops import (
     Window,
     constant_of,
 )
-from nncore.ops.scalar import literal
 from nncore.ops.window import taps
 from nncore.target import Leeway
-from nncore.verify.estimate import Estimate, estimate, is_approximated, radius_type, step, unit
+from nncore.verify.choices import misplaced, radius_of_choice
+from nncore.verify.estimate import Estimate, estimate, is_approximated, step, unit
 
 OTHER_FUNCTIONS = 2.0**-22
 """The absolute error of other runtimes' sigmoid, tanh and the like, which are not accurate near zero."""
@@ -72,7 +72,7 @@ class Estimator(Interpreter[Estimate]):
         value = np.asarray(move(*(x.value for x in tensors)))
         if all(x.radius is None for x in tensors):
             return Estimate(value)
-        return Estimate(value, np.asarray(move(*map(_radii, tensors))), any(x.varies for x in tensors))
+        return Estimate(value, np.asarray(move(*(x.radii for x in tensors))), any(x.varies for x in tensors))
 
     def _compute(self, node: Node, operands: Sequence[Estimate]) -> Estimate:
         op = node.op
@@ -89,13 +89,13 @@ class Estimator(Interpreter[Estimate]):
         x = operands[0]
         match op:
             case Conv() | MatMul():
-                return self._product(op, x, operands[1], value, _bias_size(node.output))
+                return self._product(node, x, operands[1], value)
             case Reduce() | Pool() | Cumulate() if op.how in ("add", "mul"):
                 return self._total(op, x, value)
             case Scatter() if op.how in ("add", "mul"):
                 return self._scattered_total(op, operands, value)
             case Reduce() | Pool() | Cumulate() | Pad() | Gather() | Scatter() | Sort():
-                radius = None if exact else _of_choice(op, operands, value)
+                radius = None if exact else radius_of_choice(op, operands)
                 varies = any(each.varies for each in operands)
                 return Estimate(value) if radius is None else estimate(value, radius, varies)
         return self._transform(op, operands, value)
@@ -113,8 +113,9 @@ class Estimator(Interpreter[Estimate]):
             return found[expression]
         return self._moved(lambda array: np.broadcast_to(array, result.fixed), found[expression])
 
-    def _product(self, op: Conv | MatMul, x: Estimate, w: Estimate, value: Array, bias: Array) -> Estimate:
+    def _product(self, node: Node, x: Estimate, w: Estimate, value: Array) -> Estimate:
         """One more product, of squares, gives both the terms' sizes and the errors that they bring along."""
+        op: Conv | MatMul = node.op
         plain, floats = replace(op, accumulator=F64, x_zero=0, w_zero=0), is_float(value.dtype)
         count = math.prod(w.value.shape[1:]) if isinstance(op, Conv) else x.value.shape[-1]
         x_squares, w_squares = _squares(x.value, op.x_zero), _squares(w.value, op.w_zero)
@@ -128,6 +129,7 @@ class Estimator(Interpreter[Estimate]):
             variance += plain.reference(x_squares + errors, _squares(w.radius))
         if not floats:  # a few whole steps may well all go one way
             return estimate(value, _CORRELATION * np.sqrt(variance))
+        bias = _bias_size(node.output)
         # Equal terms round the same way at each addition, which drifts by up to 3/8 of a unit each time.
         drift = 3 / 8 * count * (np.abs(value, dtype=F64) + bias) + 2 * count**0.5 * bias
         return self._rounded(value, np.sqrt(variance) + drift * unit(value.dtype))
@@ -151,7 +153,7 @@ class Estimator(Interpreter[Estimate]):
         error = 2 * unit(value.dtype) * updates.value.shape[op.axis] * is_float(value.dtype)
         sizes = [np.abs(each.value.astype(F64)) for each in (x, updates)]
         most = op.reference(sizes[0] + x.spread, indices.value, sizes[1] + updates.spread) * (1 + error)
-        radius = most - op.reference(sizes[0], indices.value, sizes[1]) + _misplaced(op.axis, operands)
+        radius = most - op.reference(sizes[0], indices.value, sizes[1]) + misplaced(op.axis, operands)
         return self._rounded(value, radius) if is_float(value.dtype) else estimate(value, radius)
 
     def _transform(self, op: Any, operands: Sequence[Estimate], value: Array) -> Estimate:
@@ -159,7 +161,7 @@ class Estimator(Interpreter[Estimate]):
         x, reads = operands[0], op.access(*(Type.of(each.value.dtype, each.value.shape) for each in operands)).reads
         axes = tuple(axis for axis, index in enumerate(reads[0].index) if index is WHOLE)
         peak = np.abs(value.astype(F64)).max(axes, keepdims=True)
-        size, error = (np.sqrt(_squares(each).sum(axes, keepdims=True)) for each in (x.value, _radii(x)))
+        size, error = (np.sqrt(_squares(each).sum(axes, keepdims=True)) for each in (x.value, x.radii))
         inherited = np.where(size > 0, 4 * peak * error / size, error)
         if not is_float(value.dtype):
             return estimate(value, inherited)
@@ -216,10 +218,6 @@ def _approximates(expression: Scalar) -> bool:
     return any(map(is_approximated, expression.walk()))
 
 
-def _radii(x: Estimate) -> Array:
-    return np.broadcast_to(x.spread, x.value.shape)
-
-
 def _squares(array: Array, zero: int = 0) -> Array:
     wide = array.astype(F64)
     if zero:
@@ -253,49 +251,3 @@ def _drift(op: Any, x: Array) -> Array:
         terms = np.moveaxis(x, op.axes, range(len(op.axes))).reshape(_count(op, x), -1)
     errors = np.abs(np.cumsum(terms, 0, F32) - np.cumsum(terms, 0, F64))
     return (errors.T * (len(terms) / np.arange(1, len(terms) + 1))).max(1)
-
-
-def _of_choice(op: Any, operands: Sequence[Estimate], value: Array) -> Array | None:
-    """The radius of an op that picks among its operands' elements, and computes nothing."""
-    x = operands[0]
-    if isinstance(op, Pad):
-        return replace(op, fill=literal(0, x.spread.dtype)).reference(_radii(x))
-    if isinstance(op, Sort):
-        return _unsure_places(op, x) * float(x.value.shape[op.axis]) if x.varies else None
-    if isinstance(op, Gather):
-        indices = operands[1]
-        radius = op.reference(_radii(x), indices.value)
-        return radius if indices.radius is None else np.where(indices.radius > 0, _span(x, op.axis), radius)
-    if isinstance(op, Scatter):
-        radius = replace(op, how=op.how and "max").reference(_radii(x), operands[1].value, _radii(operands[2]))
-        return radius + _misplaced(op.axis, operands)
-    dtype = radius_type(x.value.dtype)
-    wide, middle = op if isinstance(op, Cumulate) else replace(op, dtype=dtype), x.value.astype(dtype)
-    return wide.reference(middle + x.spread) - wide.reference(middle - x.spread)
-
-
-def _span(x: Estimate, axis: int) -> Array:
-    """How far apart two elements along the axis may be."""
-    return 2 * np.nan_to_num(np.abs(x.value.astype(F64)) + x.spread, posinf=0).max(axis, keepdims=True)
-
-
-def _misplaced(axis: int, operands: Sequence[Estimate]) -> Array | float:
-    """What a scatter's updates may do by landing elsewhere."""
-    x, indices, updates = operands
-    if indices.radius is None:
-        return 0
-    return indices.radius.any(axis, keepdims=True) * (_span(x, axis) + _span(updates, axis))
-
-
-def _unsure_places(op: Sort, x: Estimate) -> Array:
-    """Whether the element at each place of the order may change with one before or after it."""
-    order = replace(op, count=x.value.shape[op.axis]).reference(x.value)
-    middle, radius = (
-        np.moveaxis(np.take_along_axis(each, order, op.axis), op.axis, 0) for each in (x.value.astype(F64), _radii(x))
-    )
-    middle = -middle if op.descending else middle
-    low, high = middle - radius, middle + radius
-    unsure = np.zeros(middle.shape, bool)
-    unsure[1:] |= low[1:] < np.fmax.accumulate(high)[:-1]
-    unsure[:-1] |= high[:-1] > np.fmin.accumulate(low[::-1])[::-1][1:]
-    return np.moveaxis(unsure[: int(op.count)], 0, op.axis)

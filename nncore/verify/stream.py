@@ -76,7 +76,7 @@ def _radii(streamed: Streamed, sequence: Sequence[Array]) -> list[Array]:
     """Of another runtime's results for the whole sequence. Pulse by pulse is the slow way to get them."""
 
     def spread(outputs: Sequence[Estimate]) -> list[Array]:
-        return [np.broadcast_to(output.spread, output.value.shape) for output in outputs]
+        return [output.radii for output in outputs]
 
     def player(samples: Sequence[Sequence[Array]], endings: Mapping[int, int]) -> list[list[Array]]:
         return list(map(spread, pulses.interpret(other_runtime(streamed.graph), samples, endings)))

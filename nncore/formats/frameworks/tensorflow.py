@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from nncore.ir import Array
 from nncore.user.files import SAVED_MODEL, ModelFiles
 from nncore.user.options import ModelOptions
 from nncore.user.progress import progress
+from nncore.user.scratch import scratch_folder
 
 _EXTRA = "tensorflow"
 _FIRST_SAFE_KERAS = 3, 12
@@ -41,7 +41,7 @@ def export_keras_file(content: bytes, suffix: str) -> Exported:
     if tuple(map(int, keras.__version__.split(".")[:2])) < _FIRST_SAFE_KERAS:
         raise ToolError(f"Keras {keras.__version__} cannot open a file safely; run `pip install --upgrade keras`")
     way_out = "; if you trust the file, load it yourself and give the model to nncore.deploy"
-    with tempfile.TemporaryDirectory(prefix="nncore-") as folder:
+    with scratch_folder() as folder:
         (path := Path(folder, f"model{suffix}")).write_bytes(content)
         with progress("Loading the model in Keras"), calling("Keras cannot load it in safe mode", way_out):
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
@@ -67,7 +67,7 @@ def export_live(model: Any, options: ModelOptions) -> Exported:
 
 def export_saved_model(files: ModelFiles, signature: str | None) -> Exported:
     tf = _tensorflow()
-    with tempfile.TemporaryDirectory(prefix="nncore-") as folder, calling("TensorFlow cannot load it"):
+    with scratch_folder() as folder, calling("TensorFlow cannot load it"):
         Path(folder, SAVED_MODEL).write_bytes(_vetted(files.content))
         Path(folder, "variables").mkdir()
         for path in sorted(files.folder.glob("variables/variables.*")):

@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from nncore.formats.samples import input_names, output_names
 from nncore.ir import Dim, Graph, Node, Origin, Port, Type, Value
 from nncore.ir.dims import symbols
 from nncore.ops import Constant
 from nncore.output.report.text import bold, print_table, printable
 from nncore.transform import cost
 from nncore.transform.ranges import Ranges
+from nncore.user.ports import input_dims, input_ports, output_ports
 
 
 def inspect(graph: Graph) -> dict[str, Any]:
     """Plain data, for JSON. An open size is a string."""
     ranges = Ranges()
-    ports = {"inputs": (input_names(graph), graph.inputs), "outputs": (output_names(graph), graph.outputs)}
-    found: dict[str, Any] = {}
-    for side, (names, values) in ports.items():
-        known = getattr(graph.interface, side) or map(Port, names)
-        found[side] = [_port(port, value, ranges) for port, value in zip(known, values, strict=False)]
     unresolved = graph.interface.unresolved
     return {
-        **found,
-        "open_dimensions": sorted(symbols(dim for value in graph.inputs for dim in value.type.dims or ())),
+        "inputs": [_port(*pair, ranges) for pair in zip(input_ports(graph), graph.inputs, strict=False)],
+        "outputs": [_port(*pair, ranges) for pair in zip(output_ports(graph), graph.outputs, strict=False)],
+        "open_dimensions": sorted(symbols(input_dims(graph))),
         **_cost(graph),
         "layers": [_layer(origin, nodes, ranges) for origin, nodes in _by_origin(graph).items()],
         "notes": [*graph.interface.notes, *([f"it cannot run yet: {unresolved}"] if unresolved else [])],

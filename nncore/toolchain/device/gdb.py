@@ -89,9 +89,9 @@ class Gdb:
         self.linked = False
         raise ToolError(f"the GDB server at {self.address} does not answer; is that its port, and is it free?")
 
-    def console(self, command: str, patience: float = PATIENCE) -> str:
+    def console(self, command: str) -> str:
         """What the command prints."""
-        self.ask(f"-interpreter-exec console {json.dumps(command)}", patience)
+        self.ask(f"-interpreter-exec console {json.dumps(command)}")
         return "".join(self._said)
 
     def number(self, expression: str) -> int:

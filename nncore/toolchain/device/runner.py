@@ -8,22 +8,21 @@ import math
 import re
 import shutil
 import struct
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from elftools.elf.elffile import ELFFile
-
 from nncore.errors import Failure, ToolError, UsageError
 from nncore.target import Cost, DebugPort, Program, Runner, Target
 from nncore.toolchain.device.gdb import FLASH_PATIENCE, Gdb, Refusal
 from nncore.toolchain.device.layout import MemoryMap, flash_start, ram_layouts
+from nncore.toolchain.elf import read_section
 from nncore.toolchain.harness import Harness
 from nncore.toolchain.image import Image, build_image
 from nncore.toolchain.tools import find_compiler
+from nncore.user.scratch import scratch_folder
 
 READ, WRITE, COUNTS, FAULT, EXIT = range(5)
 NOT_COUNTED = 2**32 - 1
@@ -72,17 +71,17 @@ def harness_on_device(
     assert port
     stack = math.ceil(((stack_bytes or USUAL_STACK) + HARNESS_STACK) / 1024) * 1024
     layouts = ram_layouts(target.chip, port, stack)
-    with tempfile.TemporaryDirectory(prefix="nncore-") as name, contextlib.ExitStack() as cleanup:
+    with scratch_folder() as scratch, contextlib.ExitStack() as cleanup:
         images: dict[MemoryMap, Image] = {}
 
         def built(layout: MemoryMap) -> Image:
             if layout not in images:
-                folder = Path(name, str(len(images)))
+                folder = scratch / str(len(images))
                 images[layout] = build_image(program, layout.platform(port), compiler, folder, level)
                 gdb.ask(f"-file-exec-and-symbols {folder.name}/{images[layout].path.name}")
             return images[layout]
 
-        gdb = cleanup.enter_context(contextlib.closing(Gdb(debugger, Path(name), address)))
+        gdb = cleanup.enter_context(contextlib.closing(Gdb(debugger, scratch, address)))
         built(layouts[0])  # it tells GDB the architecture
         gdb.connect()
         try:
@@ -150,19 +149,13 @@ def _load(gdb: Gdb, image: Image, layout: MemoryMap, flash_bytes: int | None) ->
         gdb.ask("-target-download", FLASH_PATIENCE)
         _reset(gdb)
     else:
-        gdb.write(*_section(image.path, ".text"))
-    start, code = _section(image.path, ".text")
+        gdb.write(*read_section(image.path, ".text"))
+    start, code = read_section(image.path, ".text")
     if gdb.read(start, len(code)) != code:
         raise ToolError(f"the board's memory at {start:#x} does not hold what was written there")
     # Older cores have no hardware breakpoints in RAM.
     kind = "" if layout.flash_start is None else "-h "
     gdb.ask(f"-break-insert {kind}*{image.symbols['nn_port_serve'] & ~1:#x}")
-
-
-def _section(image: Path, name: str) -> tuple[int, bytes]:
-    with image.open("rb") as file:
-        section = ELFFile(file).get_section_by_name(name)
-        return (section["sh_addr"], section.data()) if section else (0, b"")
 
 
 @dataclass
@@ -182,7 +175,7 @@ class DeviceRunner(Runner):
 
     def run(self, image: Path, symbols: Mapping[str, int]) -> Sequence[Cost]:
         _reset(self.gdb)
-        self.gdb.write(*_section(image, ".data"))
+        self.gdb.write(*read_section(image, ".data"))
         self._set(self.port.first_registers(symbols))
         with (image.parent / "in.bin").open("rb") as source, (image.parent / "out.bin").open("wb") as sink:
             counts = self._serve(symbols, source, sink)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nncore.errors import CannotStayOpen, Error
-from nncore.ir import Dim, Expr, Graph, Lengths, Node, Port, Shape, Type, Value
+from nncore.ir import Dim, Expr, Graph, Lengths, Node, Shape, Type, Value
 from nncore.ir.dims import bounds, limited_symbols, product, symbol, symbols
 from nncore.ir.types import I32, row_major_strides
 from nncore.limits import MOST_TENSOR_BYTES, check_bytes
@@ -46,6 +46,7 @@ from nncore.ops.scalar import literal
 from nncore.target import Layer, Target
 from nncore.transform.lengths.layers import loop_over_large_layers, open_layers
 from nncore.transform.lengths.rules import arrange_caches
+from nncore.user.ports import output_ports
 
 
 def laid_out_for_bounds(graph: Graph, target: Target) -> Graph:
@@ -80,7 +81,7 @@ class _BoundWriter:
         self._copy(graph)
         b.origin = None
         outputs = [self._shaped(y, room_for(y.type).shape) for y in graph.outputs]
-        ports = list(graph.interface.outputs or [Port(y.name or str(n)) for n, y in enumerate(graph.outputs)])
+        ports = list(output_ports(graph))
         shapes = tuple(y.shape for y in graph.outputs[: len(ports)])
         for position, shape in enumerate(shapes):
             if symbols(shape):

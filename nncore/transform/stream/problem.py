@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nncore.errors import Unsupported, UsageError
-from nncore.ir import Expr, Graph, Node, Port, Value
+from nncore.ir import Expr, Graph, Node, Value
 from nncore.ir.dims import substitute, symbol, symbols
 from nncore.ir.streaming import FRAMES, Streaming, Timing, length_at
 from nncore.ir.types import I32
@@ -20,6 +20,7 @@ from nncore.transform.stream.across import across
 from nncore.transform.stream.flow import Clock, Flow, Needs, NeedsMultiple
 from nncore.transform.stream.probe import UNIT, Probe
 from nncore.transform.stream.walk import Walk, refusal
+from nncore.user.ports import input_ports, output_ports
 
 LONGEST_PULSE = 2**20
 PROBED_FRAMES = 64
@@ -123,8 +124,8 @@ class StreamProblem:
         result, known = b.finish(*outputs), graph.interface
         result.interface = dataclasses.replace(
             known,
-            inputs=known.inputs or tuple(Port(x.name or str(x.index)) for x in graph.inputs),
-            outputs=known.outputs or tuple(Port(y.name or str(index)) for index, y in enumerate(graph.outputs)),
+            inputs=input_ports(graph),
+            outputs=output_ports(graph),
             notes=(*known.notes, *_notes(walk, facts)),
             reload=None,
             streaming=facts,
