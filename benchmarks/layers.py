@@ -12,7 +12,6 @@ from __future__ import annotations
 import argparse
 import json
 import math
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from nncore.errors import Error
 from nncore.ir.types import is_float
 from nncore.ops import Conv, MatMul, constant_of
 from nncore.output.report.record import LayerReport
-from nncore.target import Layer, Step
+from nncore.target import Layer
 from nncore.user.options import Options
 
 
@@ -72,11 +71,6 @@ def bound(layer: Layer, report: LayerReport, rates: Rates) -> float:
     )
 
 
-def _leaves(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield from (leaf for body in step.bodies for leaf in _leaves(body)) if step.bodies else [step]
-
-
 def measure(folder: Path, target_name: str, cc: str | None) -> list[Row]:
     facts = json.loads((folder / "case.json").read_bytes()) if (folder / "case.json").exists() else {}
     inputs = folder / "inputs.npz"
@@ -89,8 +83,8 @@ def measure(folder: Path, target_name: str, cc: str | None) -> list[Row]:
     if report.fault:
         raise Error(report.fault)
     layers = [leaf for layer in report.layers for leaf in layer.inside or [layer] if not leaf.inside]
-    rows = []
-    for layer, step in zip(layers, _leaves(steps), strict=True):
+    leaves, rows = [leaf for step in steps for leaf in (step.inner_steps if step.bodies else [step])], []
+    for layer, step in zip(layers, leaves, strict=True):
         spent, least = layer[report.unit] or 0, bound(step.choice.layer, layer, RATES[target_name])
         rows.append(Row(folder.name, layer, spent, least, (spent - least) / max(report[report.unit], 1)))
     return rows

@@ -12,6 +12,7 @@ from nncore.ops import Fourier, Gather, Map, Repeat, Scalar, Sort, constant_of
 from nncore.quantize.calibration import Calibration
 from nncore.quantize.layers import multiplies
 from nncore.quantize.sites import GridSite, all_nodes, is_observable, observable_bodies, origins
+from nncore.transform.rules.shared import varying_inputs
 
 UNREACHED = "calibration did not reach it"
 _NOT_FINITE = "it holds infinity or NaN"
@@ -49,7 +50,7 @@ def _unreached(calibration: Calibration) -> set[Value]:
     known = {*calibration.masks, *(x for x, _ in calibration.handed_back)}
     zeros = {x for x, spread in spreads.items() if not (spread.low.any() or spread.high.any() or x in known)}
     for node in graph:
-        varying = [x for x in node.inputs if constant_of(x) is None]
+        varying = varying_inputs(node)
         if varying and zeros.issuperset(varying):
             zeros.update(node.outputs)
     return {value for value in changed | zeros if constant_of(value) is None}

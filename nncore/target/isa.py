@@ -144,3 +144,8 @@ SCALAR = Isa(
     instructions=tuple(_scalar_instructions()),
 )
 """Portable C99. It can load groups of narrow integers into a 32-bit word, so one `dot` makes it a DSP."""
+
+
+def widths_of(isa: Isa) -> list[Isa]:
+    """It, and each narrower one."""
+    return [isa, *(widths_of(isa.narrower) if isa.narrower else ())]

@@ -17,7 +17,7 @@ from nncore.kernels.c_text import c_type
 from nncore.kernels.writer import Pointer, Vector, Writer, count_of
 from nncore.ops import Builder, Map
 from nncore.target import Kernel, Target
-from nncore.target.isa import Instruction, Isa
+from nncore.target.isa import Instruction, Isa, widths_of
 from nncore.target.words import MEANINGS, Lane, type_name
 from nncore.toolchain.harness import build_harness
 
@@ -33,12 +33,7 @@ _TAME = "dot", "fma", "truncate", "nearest", "splat"
 def check_instructions(target: str | Target, cc: str | None = None, level: str = "-O2") -> None:
     """Raises `Failure`, naming each instruction that is wrong."""
     target = hooks.find_target(target)
-    isa: Isa | None = target.isa
-    faults: list[str] = []
-    while isa:
-        faults += _faults(target, isa, cc, level)
-        isa = isa.narrower
-    if faults:
+    if faults := [fault for isa in widths_of(target.isa) for fault in _faults(target, isa, cc, level)]:
         raise Failure(f"{target.name} does not do what its words mean:\n  " + "\n  ".join(faults))
 
 

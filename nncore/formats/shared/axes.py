@@ -1,11 +1,11 @@
-"""Work along one axis."""
+"""Work along one axis, or all."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from nncore.ir import Dim, Value
-from nncore.ir.types import I32
+from nncore.ir.types import BOOL, I32
 from nncore.ops import Builder
 from nncore.ops.builder import axis_of
 from nncore.ops.reductions import How
@@ -23,6 +23,10 @@ def positions_along(b: Builder, size: Dim, axis: int, rank: int, dtype: Any = I3
 
 def pad_along(b: Builder, x: Value, axis: int, before: Dim, after: Dim, fill: Any = 0) -> Value:
     return b.pad(x, [(before, after) if each == axis_of(axis, x.rank) else (0, 0) for each in range(x.rank)], fill)
+
+
+def any_of(b: Builder, flags: Value) -> Value:
+    return b.reduce("max", flags, range(flags.rank), keep=False, dtype=BOOL)
 
 
 def running_total(b: Builder, how: How, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:

@@ -10,6 +10,7 @@ import operator
 
 import numpy as np
 
+from nncore.formats.shared.axes import pad_along
 from nncore.ir import Array, Dim, Value
 from nncore.ir.types import I32
 from nncore.ops import Builder, Fourier
@@ -23,7 +24,7 @@ def fft(b: Builder, x: Value, inverse: bool = False) -> Value:
     """Transforms axis -2 of `x[..., n, 1 or 2]`, giving `[..., n, 2]`. An inverse is not divided by n."""
     n, sign = operator.index(x.shape[-2]), 1 if inverse else -1
     if factors(n, FLOAT_PRIMES):
-        return b.add(Fourier(n, inverse), b.pad(x, [*[(0, 0)] * (x.rank - 1), (0, 2 - x.shape[-1])]))
+        return b.add(Fourier(n, inverse), pad_along(b, x, -1, 0, 2 - x.shape[-1]))
     return _directly(b, x, sign) if n <= _LONGEST_DIRECT else _by_convolution(b, x, sign)
 
 
@@ -59,7 +60,7 @@ def frames_of(b: Builder, x: Value, length: Dim, hop: int) -> Value:
 def with_length(b: Builder, x: Value, n: int) -> Value:
     """Axis -2, cut or filled with zeros."""
     missing = n - operator.index(x.shape[-2])
-    return b.pick(x, -2, 0, n) if missing <= 0 else b.pad(x, [*[(0, 0)] * (x.rank - 2), (0, missing), (0, 0)])
+    return b.pick(x, -2, 0, n) if missing <= 0 else pad_along(b, x, -2, 0, missing)
 
 
 def _halves(n: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from nncore.ir.types import I32
 from nncore.ops import Builder, Scalar
 
 _MOST_TAPS_IN_ONE_MAP = 4
+
+
+def cubic_weights(distance: Any, a: float) -> tuple[Any, Any]:
+    """Keys' kernel, for a distance of up to 1 and for one of 1 to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return near, (((distance - 5) * distance + 8) * distance - 4) * a
 
 
 def select_along(b: Builder, x: Value, axis: int, sources: Array) -> Value:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nncore.formats.shared.axes import any_of
 from nncore.ir import Dim, Value
-from nncore.ir.types import BOOL, I32
+from nncore.ir.types import I32
 from nncore.ops import Builder, Scalar
 from nncore.ops.scalar import select
 
@@ -32,10 +33,10 @@ def suppress(
         found = b.gather(alive, best, -1)
         chosen = [b.gather(each, best, -1) for each in corners]
         alive = b.map(_survives, alive, positions, best, threshold, *corners, *chosen)
-        return [_any(b, alive), alive, b.squeeze(best, -1), b.squeeze(found, -1)]
+        return [any_of(b, alive), alive, b.squeeze(best, -1), b.squeeze(found, -1)]
 
     eligible = b.broadcast(eligible, scores.shape)
-    _, _, kept, found = b.repeat(keep_one, most, [_any(b, eligible), eligible], conditional=True)
+    _, _, kept, found = b.repeat(keep_one, most, [any_of(b, eligible), eligible], conditional=True)
     return b.move_axis(kept, 0, -1), b.move_axis(found, 0, -1)
 
 
@@ -43,10 +44,6 @@ def corners_of(b: Builder, boxes: Value) -> list[Value]:
     """What `suppress` takes, from boxes whose last axis holds any two opposite corners."""
     ends = [b.squeeze(column, -1) for column in b.split(boxes, -1, [1] * 4)]
     return [b.apply(side, ends[axis], ends[axis + 2]) for side in ("min", "max") for axis in (0, 1)]
-
-
-def _any(b: Builder, flags: Value) -> Value:
-    return b.reduce("max", flags, range(flags.rank), keep=False, dtype=BOOL)
 
 
 def _survives(alive: Scalar, position: Scalar, best: Scalar, threshold: Scalar, *ends: Scalar) -> Scalar:

@@ -17,7 +17,7 @@ from nncore.kernels.index import named, smaller
 from nncore.kernels.writer import Pointer, Writer, count_of, shares
 from nncore.ops import Fourier
 from nncore.target import Code, Context, Declined, Kernel, Layer
-from nncore.target.isa import SCALAR, Isa
+from nncore.target.isa import SCALAR, Isa, widths_of
 
 
 def _scalar(layer: Layer, context: Context) -> Code:
@@ -25,9 +25,7 @@ def _scalar(layer: Layer, context: Context) -> Code:
 
 
 def _vector(layer: Layer, context: Context) -> Code | Declined:
-    isas = [context.target.isa]
-    while isas[-1].narrower:
-        isas.append(isas[-1].narrower)
+    isas = widths_of(context.target.isa)
     if isas[0].lanes == 1:
         return Declined("there is one lane")
     if layer.output.dtype != F32:

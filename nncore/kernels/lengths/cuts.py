@@ -13,6 +13,7 @@ from nncore.ir.access import WHOLE, Access, Index, Loop, Read, Write
 from nncore.ir.access import loop as loop_of
 from nncore.ir.dims import bounds, product, symbols
 from nncore.kernels.choice import Unfit
+from nncore.kernels.index import ceil_div
 from nncore.ops import Builder, Call, Constant, Conv, Fourier, Map, MatMul, Op, Pool, Reduce, Sort, Window, constant_of
 from nncore.ops.composites import BLOCK_PRODUCT, block_product
 from nncore.target import Context, Layer
@@ -168,9 +169,9 @@ def _rows(layer: Layer, loop: Loop, pixels: int, work: int, context: Context) ->
     """
     chip, most = context.target.chip, bounds(loop.size)[1]
     fewest, enough = (4, 20_000) if chip.scarce_ram else (48, 400_000)
-    least = -(-fewest // max(pixels, 1))
-    units = min(-(-enough // (max(work, 1) * least)), 8, max(most // (8 * least), 1))
-    rows = max(min(least * units, -(-most // 4)), 1)
+    least = ceil_div(fewest, max(pixels, 1))
+    units = min(ceil_div(enough, max(work, 1) * least), 8, max(most // (8 * least), 1))
+    rows = max(min(least * units, ceil_div(most, 4)), 1)
     weights = sum(x.type.nbytes for x in layer.node.inputs if constant_of(x) is not None)
     has_two = not chip.scarce_flash and context.goal == "speed" and weights <= _MOST_DOUBLED_BYTES and rows >= 8
     return (rows, max(min(rows // 8, least // 4), least // 8, 1)) if has_two else (rows,)

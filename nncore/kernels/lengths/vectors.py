@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nncore.ir import Dim, Shape, Type
@@ -23,7 +23,7 @@ from nncore.ops import MatMul, Reduce, View
 from nncore.ops.reductions import neutral
 from nncore.ops.scalar import apply, argument
 from nncore.target import Code, Context, Layer
-from nncore.target.isa import SCALAR, Isa
+from nncore.target.isa import SCALAR, widths_of
 
 _ROWS = 4
 _CHAINS = 4
@@ -47,7 +47,7 @@ def multiply(layer: Layer, stored: Sequence[Shape], context: Context) -> Code:
     heads = "const float *x = in0", "const float *w = in1", "float *y = out"
     lines = [f"{head} + {nest.text(start)};" for head, start in zip(heads, starts, strict=True)]
     codes, (fewest, most) = [], bounds(columns)
-    for isa in (each for each in _narrowing(context.target.isa) if each.lanes <= max(most, 1)):
+    for isa in *(each for each in widths_of(context.target.isa) if 1 < each.lanes <= most), SCALAR:
         codes.append(_product_in(Writer(isa), rows, depth, columns, stored[1][-1], context.goal == "flash"))
         test = f"if ({size_text(columns)} >= {isa.lanes})" * (isa.lanes > max(fewest, 1))
         lines.append(block(f"{'else ' * (len(codes) > 1)}{test}".strip(), codes[-1].body))
@@ -55,13 +55,6 @@ def multiply(layer: Layer, stored: Sequence[Shape], context: Context) -> Code:
             break
     helpers = [helper for code in codes for helper in code.helpers]
     return Code("\n".join(nest.around(batch, lines)), helpers=helpers, splits=splits)
-
-
-def _narrowing(isa: Isa | None) -> Iterator[Isa]:
-    while isa and isa.lanes > 1:
-        yield isa
-        isa = isa.narrower
-    yield SCALAR
 
 
 def _times(index: Int, size: Dim) -> Int:

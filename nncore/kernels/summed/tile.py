@@ -9,6 +9,7 @@ import numpy as np
 
 from nncore.ir import Array, DType
 from nncore.ir.types import I32
+from nncore.kernels.index import ceil_div
 from nncore.kernels.inputs import Reads
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.assembler import Function, Register
@@ -164,7 +165,7 @@ class _PanelPrinter:
         if len(starts) <= unroll:
             self._write_steps(starts, 0)
             return
-        size = min(range(-(-unroll // 2), unroll + 1), key=lambda size: (whole % size, -size))
+        size = min(range(ceil_div(unroll, 2), unroll + 1), key=lambda size: (whole % size, -size))
         looped = whole - whole % size
         for _ in asm.times(whole // size):
             self._write_steps(starts[:size], size * depth.lanes)

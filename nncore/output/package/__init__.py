@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from nncore.ir.dims import round_up
 from nncore.output.package.selftest import KnownAnswers, selftest_values
 from nncore.output.report.record import Report
 from nncore.output.scaffold import render
@@ -36,7 +37,7 @@ def package_files(kind: str, program: Program, report: Report, known: KnownAnswe
         "target": re.sub(r"[^\w.+-]", "_", program.target.name),
         "flags": " ".join(flags),
         "other_level": "-O2" if level == "-Os" else "-Os",
-        "stack": EXAMPLE_STACK + -(-(report.stack_bytes or EXAMPLE_STACK) // 1024) * 1024,
+        "stack": EXAMPLE_STACK + round_up(report.stack_bytes or EXAMPLE_STACK, 1024),
         "init": program.name + "_selftest" * bool(program.regions) + "_init",
         "place": _IN_PSRAM * (kind == "esp-idf" and bool(program.regions)),
         "settings": _idf_settings(program),

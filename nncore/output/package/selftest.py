@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nncore.ir import Array
 from nncore.ir.lengths import sizes_in
 from nncore.ir.types import F32, F64
-from nncore.kernels.c_text import array_definition, c_type, carrier
+from nncore.kernels.c_text import array_definition, c_type, carrier, indent
 from nncore.target import Program
 
 MOST_SAMPLES, MOST_BYTES = 3, 4096
@@ -65,7 +65,7 @@ def selftest_values(program: Program, known: KnownAnswers) -> dict[str, str]:
     return {
         "origin": f"The answers come from {source}.",
         "data": "\n".join(data),
-        "start": "\n".join(f"    {line}" for line in start),
-        "load": "\n".join(f"    {line}" for line in loads[0]),
-        "checks": "\n".join(f"    {line}" for line in checks),
+        "start": indent(start),
+        "load": indent(loads[0]),
+        "checks": indent(checks),
     }

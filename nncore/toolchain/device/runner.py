@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nncore.errors import Failure, ToolError, UsageError
+from nncore.ir.dims import round_up
 from nncore.target import Cost, DebugPort, Program, Runner, Target
 from nncore.toolchain.device.gdb import FLASH_PATIENCE, Gdb, Refusal
 from nncore.toolchain.device.layout import MemoryMap, flash_start, ram_layouts
@@ -69,7 +70,7 @@ def harness_on_device(
     target = program.target
     debugger, port, compiler = check_device(target), target.toolchain.debug_port, find_compiler(target.toolchain, cc)
     assert port
-    stack = math.ceil(((stack_bytes or USUAL_STACK) + HARNESS_STACK) / 1024) * 1024
+    stack = round_up((stack_bytes or USUAL_STACK) + HARNESS_STACK, 1024)
     layouts = ram_layouts(target.chip, port, stack)
     with scratch_folder() as scratch, contextlib.ExitStack() as cleanup:
         images: dict[MemoryMap, Image] = {}

@@ -45,6 +45,7 @@ from nncore.ops.base import is_open
 from nncore.ops.scalar import literal
 from nncore.target import Layer, Target
 from nncore.transform.lengths.layers import loop_over_large_layers, open_layers
+from nncore.transform.lengths.loops import counted_repeat
 from nncore.transform.lengths.rules import arrange_caches
 from nncore.user.ports import output_ports
 
@@ -218,17 +219,11 @@ class _BoundWriter:
         def body(b: Builder, *inputs: Value) -> list[Value]:
             return self._inside(b, op.body, [*inputs, *invariant], shapes)
 
-        def goes_on(b: Builder, trip: Value, values: Sequence[Value]) -> Value:
-            flag = b.apply("lt", trip, trips)
-            return b.apply("and", flag, b.reshape(values[0], [])) if op.conditional else flag
-
-        def counted(b: Builder, _: Value, trip: Value, *inputs: Value) -> list[Value]:
-            results, trip = body(b, *inputs), b.map(lambda trip: trip + 1, trip)
-            return [goes_on(b, trip, results), trip, *results]
-
         if isinstance(op.trips, Expr):
-            first, trips = b.constant(0, I32), b.reshape(self._sizes([op.trips]), [])
-            results = b.repeat(counted, most, [goes_on(b, first, carried), first, *carried], scanned, True)[2:]
+            trips = b.reshape(self._sizes([op.trips]), [])
+            results = counted_repeat(
+                b, body, most, carried, scanned, op.conditional, lambda b, trip: b.apply("lt", trip, trips)
+            )
         else:
             results = b.repeat(body, most, carried, scanned, op.conditional)
         stacks = zip(results[op.carried :], node.outputs[op.carried :], strict=True)

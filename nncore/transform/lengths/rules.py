@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nncore.ir import Graph, Node, Value
+from nncore.ir import Graph, Node
 from nncore.ir.types import I32, I64
 from nncore.ops import Append, Concat, Gather, Map, MatMul, Pick, Reduce, Reshape, Sizes, View, constant_of
 from nncore.ops.known import Knowledge
 from nncore.ops.movement import matching_axes
 from nncore.transform.journal import Journal
 from nncore.transform.rewriter import Editor, Replacement, Rewriter, rule
+from nncore.transform.rules.shared import repeats, varying_inputs
 from nncore.transform.stages import TIDYING
 
 _MOST_SIZES = 64
@@ -46,19 +47,16 @@ def arrange_caches(graph: Graph) -> None:
         rewriter.settle([change_before_appending, *TIDYING])
 
 
-def _repeats(x: Value) -> bool:
-    return isinstance(x.op, View) and any(pick.step == 0 and pick.size != 1 for pick in x.op.picks)
-
-
 @rule(MatMul)
 def share_repeated_heads(b: Editor, node: Node) -> Replacement:
     """Where neighbouring heads of queries meet copies of one head of a cache, they are more rows of one product."""
     (x, source), steps = node.inputs, []
     while source.producer and _keeps_heads(source.producer):
         steps.append(source.producer)
-        source = next(each for each in source.producer.inputs if constant_of(each) is None)
+        source = varying_inputs(source.producer)[0]
     repeated = source.producer.inputs[0] if source.producer and isinstance(source.op, Reshape) else source
-    if source.rank != 4 or repeated.rank != 5 or not _repeats(repeated) or x.shape[:2] != source.shape[:2]:
+    is_broadcast = isinstance(repeated.op, View) and repeats(repeated.op.picks)
+    if source.rank != 4 or repeated.rank != 5 or not is_broadcast or x.shape[:2] != source.shape[:2]:
         return None
     assert repeated.producer
     once, (batch, heads, times, *matrix) = repeated.producer.inputs[0], repeated.shape
@@ -84,14 +82,14 @@ def _keeps_heads(node: Node) -> bool:
     """It transposes each head, or maps it with single numbers."""
     if isinstance(node.op, View) and node.output.rank == 4:
         return node.op.picks == tuple(Pick(axis, node.inputs[0].shape[axis]) for axis in (0, 1, 3, 2))
-    varying = {x for x in node.inputs if constant_of(x) is None}
+    varying = set(varying_inputs(node))
     return isinstance(node.op, Map) and len(varying) == 1 and all(x.type.size == 1 for x in set(node.inputs) - varying)
 
 
 @rule(Map, View, Reshape)
 def change_before_appending(b: Editor, node: Node) -> Replacement:
     """What treats every row of a cache alike, and in every run, may as well be done to the new rows alone."""
-    varying = [x for x in node.inputs if constant_of(x) is None]
+    varying = varying_inputs(node)
     if len(set(varying)) != 1 or not isinstance(op := varying[0].op, Append) or varying[0].sole_user is not node:
         return None
     cache = varying[0]

@@ -18,6 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from nncore.ir import Array, Graph, Node, Value
+from nncore.ir.dims import round_up
 from nncore.ir.types import F64, I64, is_float
 from nncore.ops import (
     Concat,
@@ -181,7 +182,7 @@ class Pruning:
         if not live.any():
             live[np.argmax(bundle.live)] = True
         needed = int(live.sum())
-        counts = [-(-needed // multiple) * multiple for multiple in self.multiples]
+        counts = [round_up(needed, multiple) for multiple in self.multiples]
         count = max([counts[0], *(n for n in counts if n <= counts[0] * (1 + MOST_FILLER) and n < bundle.period)])
         if count >= bundle.period or np.array_equal(live, bundle.live):
             return False

@@ -17,7 +17,6 @@ from nncore.ops import (
     Map,
     ReadState,
     Repeat,
-    Reshape,
     Scatter,
     Variable,
     View,
@@ -29,6 +28,7 @@ from nncore.ops.scalar import argument
 from nncore.target import Declined, Layer
 from nncore.transform.rewriter import Editor, Replacement, rule
 from nncore.transform.rules.claims import is_claimed_by_core
+from nncore.transform.rules.shared import before_reshapes, copy_node
 
 
 @rule(Call)
@@ -77,10 +77,6 @@ def inline_single_trip(b: Editor, node: Node) -> Replacement:
     return [*results[: op.carried], *(b.unsqueeze(row, 0) for row in results[op.carried :])]
 
 
-def _copy(node: Node, graph: Graph, twins: dict[Value, Value]) -> None:
-    twins |= zip(node.outputs, graph.add_copy(node, [twins[x] for x in node.inputs]).outputs, strict=True)
-
-
 def _trimmed(
     body: Graph, operands: Sequence[Value], first: int, results: Sequence[Value], needed: Container[Value]
 ) -> tuple[Graph, list[Value]]:
@@ -95,7 +91,7 @@ def _trimmed(
             outside.append(operand)
     for node in body:
         if not node.outputs or any(y in needed for y in node.outputs):
-            _copy(node, inner, twins)
+            copy_node(node, inner, twins)
     inner.outputs = [twins[value] for value in results]
     return inner, outside
 
@@ -146,8 +142,7 @@ def trim_branch(b: Editor, node: Node) -> Replacement:
 
 def _counts_from(loop: Node, index: Value) -> int | None:
     """Where a value of the body starts, if it is a carried counter that rises by 1."""
-    while index.producer and type(index.op) is Reshape:
-        index = index.producer.inputs[0]
+    index = before_reshapes(index)
     if index.producer or index.index >= loop.op.carried or index.type.size != 1 or index.dtype not in (I32, I64):
         return None
     start, step = constant_of(loop.inputs[index.index]), loop.op.body.outputs[index.index].producer
@@ -170,7 +165,7 @@ def scan_by_counter(b: Editor, node: Node) -> Replacement:
         inputs = [body.add_input(each) for each in (*types[:first], lookup.output.type, *types[first:])]
         twins = dict(zip([*op.body.inputs[:first], lookup.output, *op.body.inputs[first:]], inputs, strict=True))
         for each in (each for each in op.body if each is not lookup):
-            _copy(each, body, twins)
+            copy_node(each, body, twins)
         body.outputs = [twins[y] for y in op.body.outputs]
         scan = dataclasses.replace(op, body=body, scanned=op.scanned + 1)
         return b.node(scan, *node.inputs[:first], rows, *node.inputs[first:]).outputs
@@ -205,7 +200,7 @@ def hoist_invariants(b: Editor, node: Node) -> Replacement:
             inner |= {value: body.add_input(value.type, value.name) for value in each.outputs}
             extra += [outer[value] for value in each.outputs]
         else:
-            _copy(each, body, inner)
+            copy_node(each, body, inner)
     body.outputs = [inner[value] for value in op.body.outputs]
     body.remove_unused()
     return b.at(node).node(dataclasses.replace(op, body=body), *node.inputs, *extra).outputs

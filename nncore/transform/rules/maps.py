@@ -11,12 +11,13 @@ import numpy as np
 
 from nncore.ir import Array, Node, Shape, Type, Value
 from nncore.ir.types import is_integer
-from nncore.ops import Constant, Map, Pick, Scalar, View, constant_of
+from nncore.ops import Constant, Map, Scalar, View, constant_of
 from nncore.ops.scalar import apply, argument, literal
 from nncore.transform.algebra import COMMUTATIVE, simplify
 from nncore.transform.broadcasting import compact
 from nncore.transform.rewriter import Editor, Replacement, rule
 from nncore.transform.rules.constants import why_not_fold
+from nncore.transform.rules.shared import repeats, without_repeats
 
 _COMPACTED: WeakKeyDictionary[Constant, Array | None] = WeakKeyDictionary()
 
@@ -72,10 +73,9 @@ def _smallest(b: Editor, value: Value) -> Value | Scalar:
             _COMPACTED[op] = None if smaller is op.array else smaller
         array = _COMPACTED[op]
         return value if array is None else literal(array, value.dtype) if array.size == 1 else b.constant(array)
-    if type(op) is View and any(pick.step == 0 and pick.size != 1 for pick in op.picks):
+    if type(op) is View and repeats(op.picks):
         assert value.producer is not None
-        picks = [Pick(pick.source, 1, pick.start) if pick.step == 0 else pick for pick in op.picks]
-        return _smallest(b, b.view(value.producer.inputs[0], picks))
+        return _smallest(b, b.view(value.producer.inputs[0], without_repeats(op.picks)))
     return value
 
 

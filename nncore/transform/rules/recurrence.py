@@ -10,6 +10,7 @@ from nncore.ops import Builder, Concat, Constant, Map, MatMul, Pick, Reduce, Rep
 from nncore.transform.layers import Weights
 from nncore.transform.rewriter import Editor, Replacement, copy_into, rule
 from nncore.transform.rowwise import Rows, bytes_of, chain_to, compute_rows, exits_of, narrowing_steps
+from nncore.transform.rules.shared import before_reshapes, copy_node, varying_inputs
 
 BLOCK_LENGTHS = 4, 6, 5, 7, 9, 11, 13, 3, 2
 """Steps for one product, best first: enough to share each load of a weight, and few enough to keep the sums small."""
@@ -40,7 +41,7 @@ def _loop_again(
     twins = {x: body.add_input(x.type, x.name) for x in operands}
     for each in old:
         if not any(y in twins for y in each.outputs):
-            twins |= zip(each.outputs, body.add_copy(each, [twins[x] for x in each.inputs]).outputs, strict=True)
+            copy_node(each, body, twins)
     body.outputs = [twins[y] for y in old.outputs]
     body.remove_unused()
     return b.node(dataclasses.replace(op, body=body, scanned=len(scanned)), *operands.values()).outputs
@@ -71,7 +72,7 @@ def hoist_input_products(b: Editor, node: Node) -> Replacement:
     stacks = dict(zip(op.body.inputs[_scanned(node)], node.inputs[_scanned(node)], strict=True))
     products = []
     for each in op.body:
-        varying = [x for x in each.inputs if type(x.op) is not Constant]
+        varying = varying_inputs(each)
         if varying and all(x in stacks for x in varying) and (stack := _on_all_trips(b, each, stacks)):
             stacks[each.output] = stack
             products += [each.output] * isinstance(each.op, MatMul)
@@ -133,7 +134,7 @@ def _own_chain(value: Value) -> list[Node]:
     """The nodes that make this value, and nothing else, from one that others read too."""
     chain: list[Node] = []
     while value.producer and value.use_count == 1 and len(value.producer.outputs) == 1:
-        varying = [x for x in value.producer.inputs if type(x.op) is not Constant]
+        varying = varying_inputs(value.producer)
         if len(varying) != 1:
             break
         chain.insert(0, value.producer)
@@ -158,18 +159,12 @@ def keep_last_step(b: Editor, node: Node) -> Replacement:
             continue
         if x.use_count > 1 or stack.use_count > 1:
             continue
-        rows = list(map(_before_reshapes, loop.op.body.outputs))
+        rows = list(map(before_reshapes, loop.op.body.outputs))
         if (slot := rows.index(rows[stack.index])) < loop.op.carried:
             twins = {stack: b.reshape(loop.outputs[slot], [1, *stack.shape[1:]])}
             compute_rows(b, steps, twins, 1)
             return b.view(twins[x], [*picks[:place], Pick(pick.source, 1), *picks[place + 1 :]])
     return None
-
-
-def _before_reshapes(value: Value) -> Value:
-    while value.producer and type(value.op) is Reshape:
-        value = value.producer.inputs[0]
-    return value
 
 
 @rule(Repeat)

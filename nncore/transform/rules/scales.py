@@ -109,13 +109,13 @@ def faded_weight_dropping(graph: Graph) -> Rule:
     return drop_faded_weights
 
 
-def _faded_channels(finish: Node, slot: int, weights: Weights) -> Array:
+def _faded_channels(epilogue: Node, slot: int, weights: Weights) -> Array:
     """Where all weights are tiny, they have not faded: the inputs are huge."""
     array = weights.array
     first = np.abs(array[:, 0, 0]) if array.dtype == F32 and not weights.node.op.w_zero else np.zeros(1)
     if first.min(initial=1, where=first > 0) > 2**-40:
         return np.zeros(len(array), bool)
-    line = _line_from(argument(slot, finish.inputs[slot].dtype), finish.op.expression, finish.inputs)
+    line = _line_from(argument(slot, epilogue.inputs[slot].dtype), epilogue.op.expression, epilogue.inputs)
     sizes = np.abs(array).sum((1, 2), F64)
     reach = sizes * np.abs(np.ravel(line.scale)) * LARGEST_ACTIVATION
     return (reach > 0) & (reach < np.abs(np.ravel(line.offset)) * 2**-25) & (sizes * LARGEST_ACTIVATION < sizes.max())

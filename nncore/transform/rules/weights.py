@@ -10,12 +10,13 @@ import numpy as np
 from nncore.ir import Array, Node, Value
 from nncore.ir.dims import product
 from nncore.ir.types import F64, bits, is_float, is_integer, limits
-from nncore.ops import Constant, Conv, Map, MatMul, Op, Pad, Pick, Pool, ReadState, Reshape, View, constant_of
+from nncore.ops import Constant, Conv, Map, MatMul, Op, Pad, Pool, ReadState, Reshape, View, constant_of
 from nncore.ops.known import Knowledge
 from nncore.ops.reductions import neutral
 from nncore.transform.broadcasting import compact
 from nncore.transform.layers import Weights
 from nncore.transform.rewriter import Editor, Replacement, rule
+from nncore.transform.rules.shared import repeats, without_repeats
 
 MOST_STATIC_NODES = 64
 
@@ -73,9 +74,8 @@ def _still_narrow(b: Editor, node: Node, wide: Array) -> Value | None:
     if narrow is None or real is None or not is_integer(stored.dtype) or not is_float(wide.dtype):
         return None
     levels, values = (each.array.reshape(len(each.array), -1).astype(F64) for each in (narrow, real))
-    if (line := _common_line(levels, values)) is None or not limits(stored.dtype)[0] <= line[0] <= limits(stored.dtype)[
-        1
-    ]:
+    line, (least, most) = _common_line(levels, values), limits(stored.dtype)
+    if line is None or not least <= line[0] <= most:
         return None
     total = narrow.apply(b, node.inputs[0], narrow.array, dataclasses.replace(node.op, w_zero=line[0]))
     return b.apply("mul", total, line[1].astype(total.dtype))
@@ -110,8 +110,8 @@ def weights_to_the_right(b: Editor, node: Node) -> Replacement:
 def drop_batch_broadcast(b: Editor, node: Node) -> Replacement:
     """The product broadcasts its batch axes by itself."""
     for slot, x in enumerate(node.inputs):
-        if x.producer and type(x.op) is View and any(pick.step == 0 and pick.size != 1 for pick in x.op.picks[:-2]):
-            batch = [Pick(pick.source, 1, pick.start) if pick.step == 0 else pick for pick in x.op.picks[:-2]]
+        if x.producer and type(x.op) is View and repeats(x.op.picks[:-2]):
+            batch = without_repeats(x.op.picks[:-2])
             operands = list(node.inputs)
             operands[slot] = b.view(x.producer.inputs[0], [*batch, *x.op.picks[-2:]])
             return b.broadcast(b.add(node.op, *operands), node.output.shape)

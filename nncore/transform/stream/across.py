@@ -12,7 +12,7 @@ from nncore.ir.access import Index, Loop
 from nncore.ir.streaming import length_at
 from nncore.ops import Builder, Call, Conv, Gather, Pick, Reshape, Scatter, View
 from nncore.transform.broadcasting import compact
-from nncore.transform.stream.flow import Clock, Flow, Needs, NeedsAxis, NeedsMultiple
+from nncore.transform.stream.flow import Clock, Flow, Needs, NeedsAxis, require_multiple
 from nncore.transform.stream.patterns import Pattern, find_pattern, pulse_of
 from nncore.transform.stream.walk import HANDLERS, Result, Walk
 
@@ -106,8 +106,7 @@ def _reshape(walk: Walk, node: Node) -> Sequence[Result]:
         raise NeedsAxis("it mixes the time axis up with another")
     frame, new_frame = math.prod(old[x.axis + 1 :]), math.prod(new[axis + 1 :])
     group = new_frame // math.gcd(frame, new_frame)
-    if x.frames % group:
-        raise NeedsMultiple(group // math.gcd(x.frames, group))
+    require_multiple(x.frames, group)
     x = walk.clock.delayed(x, x.delay + -x.delay % group)
     new[axis] = outer * x.frames * frame // new_frame
     delay, length = x.delay * frame // new_frame, x.length * frame // new_frame

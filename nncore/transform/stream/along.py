@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +33,7 @@ from nncore.ops.reductions import neutral
 from nncore.transform.broadcasting import compact, inverse
 from nncore.transform.rewriter import copy_into
 from nncore.transform.stream.across import aligned, loop_across, viewed
-from nncore.transform.stream.flow import Flow, NeedsAxis, NeedsMultiple
+from nncore.transform.stream.flow import Flow, NeedsAxis, require_multiple
 from nncore.transform.stream.patterns import Pattern, find_pattern, rearranged
 from nncore.transform.stream.walk import HANDLERS, AtEnd, Result, Walk
 
@@ -61,8 +60,7 @@ def _slid(walk: Walk, x: Flow, window: Window, fill: Any) -> Flow:
     before, after = _widths(walk, window.before, window.after)
     if before or after:
         clock.require_edges()
-    if _unmixed(x).frames % stride:
-        raise NeedsMultiple(stride // math.gcd(x.frames, stride))
+    require_multiple(_unmixed(x).frames, stride)
     x = clock.masked(x, fill, before > 0, after > 0)
     delay = max(int(ceil_div(x.delay + reach - before, stride)) - 1, 0)
     seen = clock.recent(x, delay * stride + before - x.delay, x.frames - stride + reach, fill if before else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,11 @@ class NeedsMultiple(Exception):
 
     def __init__(self, factor: int) -> None:
         self.factor = factor
+
+
+def require_multiple(frames: int, unit: int) -> None:
+    if frames % unit:
+        raise NeedsMultiple(unit // math.gcd(frames, unit))
 
 
 @dataclass(frozen=True)
@@ -135,9 +141,9 @@ class Clock:
 
         return self.b.map(mapped, places, self.runs, self.left, *operands)
 
-    def certain(self, x: Flow, margin: int = 0) -> Flow:
-        """Late enough that no frame comes before it is sure to exist, and to lie `margin` before the end."""
-        return self.delayed(x, max(x.delay, margin - length_at(x.length, 0)))
+    def certain(self, x: Flow) -> Flow:
+        """Late enough that no frame comes before it is sure to exist."""
+        return self.delayed(x, max(x.delay, -length_at(x.length, 0)))
 
     def masked(self, x: Flow, fill: Any, start: bool, end: bool) -> Flow:
         """With `fill` in place of the garbage before the start, or after the end."""
@@ -153,11 +159,11 @@ class Clock:
         chunk = self.b.map(lambda keep, value: scalar.select(keep, value, literal), self.by_place(x, real), x.chunk)
         return x.but(chunk=chunk, key=(x.key, x.delay, x.length, literal, start, end))
 
-    def delayed(self, x: Flow, delay: int, fill: Any = None) -> Flow:
+    def delayed(self, x: Flow, delay: int) -> Flow:
         if delay == x.delay:
             return x
-        chunk = self.recent(x, delay - x.delay, x.frames, fill)
-        return x.but(chunk=chunk, delay=delay, key=(x.key, delay - x.delay, str(fill)))
+        chunk = self.recent(x, delay - x.delay, x.frames)
+        return x.but(chunk=chunk, delay=delay, key=(x.key, delay - x.delay))
 
     def recent(self, x: Flow, back: int, count: int, fill: Any = None) -> Value:
         """`count` frames, from `back` before this run's chunk on. What came before the first run reads as `fill`."""

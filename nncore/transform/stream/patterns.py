@@ -5,7 +5,6 @@ One streams if it repeats, apart from some frames at either end.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from nncore.ir.dims import ceil_div
 from nncore.ir.streaming import length_at
 from nncore.ir.types import I32, I64
 from nncore.ops import Scalar, scalar
-from nncore.transform.stream.flow import Clock, Flow, NeedsAxis, NeedsMultiple
+from nncore.transform.stream.flow import Clock, Flow, NeedsAxis, require_multiple
 
 MOST_PERIOD = 16384
 
@@ -53,8 +52,7 @@ def pulse_of(clock: Clock, array: Array, pattern: Pattern, like: Flow) -> Value:
     """The frames of `array` that go with a chunk of `like`, which is late enough for the pattern's tail."""
     period, _, head, tail = pattern
     frames, axis, length = like.frames, like.axis, array.shape[like.axis]
-    if frames % period:
-        raise NeedsMultiple(period // math.gcd(frames, period))
+    require_multiple(frames, period)
     steady = head + (np.arange(frames) - like.delay - head) % period
     if not (head or tail):
         return clock.b.constant(np.take(array, steady, axis))
@@ -71,8 +69,7 @@ def pulse_of(clock: Clock, array: Array, pattern: Pattern, like: Flow) -> Value:
 def rearranged(clock: Clock, x: Flow, indices: Array, size: int, pattern: Pattern) -> Flow:
     """The frames of `x` at `indices`, a vector that was made for `size` of them."""
     period, rise, _, tail = pattern
-    if x.frames % rise:
-        raise NeedsMultiple(rise // math.gcd(x.frames, rise))
+    require_multiple(x.frames, rise)
     frames, spare = x.frames // rise * period, (size - 1 - int(indices.max())) % rise
     length: Dim = len(indices) + (x.length - size + spare) // rise * period
     offsets = indices - np.arange(len(indices)) // period * rise

@@ -69,9 +69,7 @@ def peeled(graph: Graph, axes: Mapping[int, int]) -> Graph:
         else:
             whole |= zip(node.outputs, b.graph.add_copy(node, list(map(joined, node.inputs))).outputs, strict=True)
     b.graph.interface = graph.interface
-    result = b.finish(*map(joined, graph.outputs))
-    result.remove_unused()
-    return result
+    return b.finish(*map(joined, graph.outputs))
 
 
 def _recipe(b: Builder, node: Node, cuts: Mapping[Value, _Cut], joined: Callable[[Value], Value]) -> _Recipe | None:

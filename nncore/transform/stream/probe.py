@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from nncore.ir import Array, Dim
-from nncore.ir.dims import evaluate, substitute
+from nncore.ir.dims import evaluate, substitute, tabulate
 from nncore.ir.streaming import FRAMES
 from nncore.transform.stream.flow import NeedsAxis, NeedsMultiple
 
 UNIT = "frame groups"
 """The one open size of a graph that is being streamed. Each streamed input has a whole number of frames in a group."""
 _PERIODS_AHEAD = 2**13
-_ON_ARRAYS: dict[str, Any] = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 
 
 class Probe:
@@ -70,4 +67,4 @@ class Probe:
 
     def _at(self, dim: Dim, lengths: Array) -> Array:
         sizes = {UNIT: lengths // self._unit, str(FRAMES): lengths}
-        return np.broadcast_to(evaluate(dim, sizes, lambda name, a, b: _ON_ARRAYS[name](a, b)), lengths.shape)
+        return np.broadcast_to(tabulate(dim, sizes), lengths.shape)

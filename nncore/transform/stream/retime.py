@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nncore.ir import Graph, Node, Value
-from nncore.ops import Builder, Constant, Gather, History, Reshape, Scatter, View
+from nncore.ops import Builder, Gather, History, Reshape, Scatter, View
 from nncore.transform.rowwise import Rows, compute_rows, result_rows
+from nncore.transform.rules.shared import varying_inputs
 from nncore.transform.stream.flow import history_of
 
 _WORTH_RETIMING = 0.8
@@ -110,7 +111,7 @@ def _early_nodes(graph: Graph, views: Sequence[Node]) -> list[Node]:
     """The views of old rows, and what is computed from them alone, as far as that makes the results smallest."""
     nodes = dict.fromkeys(views)
     for node in graph:
-        varying = [x for x in node.inputs if not isinstance(x.op, Constant)]
+        varying = varying_inputs(node)
         is_pure = len(node.outputs) == 1 and node.op.access(*node.input_types) is not None
         may_fail = isinstance(node.op, Gather | Scatter) and node.inputs[1] in varying
         if varying and is_pure and not may_fail and all(x.producer in nodes for x in varying):

@@ -187,8 +187,7 @@ class Walk:
             self._constants |= dict.fromkeys(node.outputs, array)
         by_length = isinstance(node.op, Sizes) or not all(y.type.is_fixed for y in node.outputs)
         if not by_length and all(x in self.whole for x in node.inputs):
-            twin = self.b.node(node.op, *(self.whole[x] for x in node.inputs))
-            self.whole |= zip(node.outputs, twin.outputs, strict=True)
+            self._add_whole(node)
         elif not node.outputs:
             raise NeedsAxis("it checks the length of the whole sequence")
         elif isinstance(node.op, View) and isinstance(sizes := node.inputs[0].op, Sizes) and not by_length:
@@ -220,6 +219,9 @@ class Walk:
             elif x not in self.whole:
                 self.whole[x] = self.window_of(x)
         self.recomputed.append(node)
+        self._add_whole(node)
+
+    def _add_whole(self, node: Node) -> None:
         twin = self.b.node(node.op, *(self.whole[x] for x in node.inputs))
         self.whole |= zip(node.outputs, twin.outputs, strict=True)
 

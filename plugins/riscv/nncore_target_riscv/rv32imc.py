@@ -49,7 +49,6 @@ RV32IMFC = replace(
     RV32IMC,
     name="rv32imfc",
     description="32-bit RISC-V with the M, F and C extensions",
-    isa=api.SCALAR.extended(registers=21),
     intrinsics=(*api.AS_WRITTEN, _MULTIPLY_ADD),
     has_fpu=True,
     toolchain=replace(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncore.errors import Unsupported
-from nncore.formats.onnx.ml.scores import ML, best_label, refuse_strings, rows_of, transformed
+from nncore.formats.onnx.ml.scores import ML, best_label, refuse_strings, rows_of, transformed, with_base
 from nncore.formats.onnx.registry import operator
 from nncore.ir import Value
 from nncore.ir.types import F32
@@ -16,7 +16,7 @@ from nncore.ops import Builder
 
 def _scores(b: Builder, x: Value, coefficients: Sequence[float], intercepts: Sequence[float], count: int) -> Value:
     scores = b.matmul(rows_of(b, x), b.constant(np.reshape(coefficients, (count, -1)).T, F32))
-    return b.apply("add", scores, np.array(intercepts, F32)) if intercepts else scores
+    return with_base(b, scores, intercepts)
 
 
 @operator("LinearRegressor", domain=ML)

@@ -27,6 +27,10 @@ def refuse_strings(*strings: Sequence[str] | str | None) -> None:
         raise Unsupported("strings are supported only as the names of classes; number the categories before training")
 
 
+def with_base(b: Builder, scores: Value, base: Sequence[float]) -> Value:
+    return b.apply("add", scores, np.array(base, F32)) if base else scores
+
+
 def transformed(b: Builder, scores: Value, transform: str) -> Value:
     match choose("post_transform", transform, {name: name for name in TRANSFORMS}):
         case "SOFTMAX":

@@ -12,6 +12,7 @@ from nncore.formats.onnx.arguments import choose
 from nncore.formats.onnx.ml.scores import ML, best_label, refuse_strings, rows_of, transformed
 from nncore.formats.onnx.operators.arithmetic import power
 from nncore.formats.onnx.registry import operator
+from nncore.formats.shared.axes import any_of
 from nncore.ir import Array, Value
 from nncore.ir.types import BOOL, F32, I32
 from nncore.ops import Builder, Scalar
@@ -128,9 +129,6 @@ def _coupled(b: Builder, chances: Value) -> Value:
 
     def unsettled(b: Builder, p: Value) -> Value:
         return b.map(lambda worst: worst >= _TOLERANCE / count, b.reduce("max", b.apply("abs", errors(b, p)), [2]))
-
-    def any_of(b: Builder, flags: Value) -> Value:
-        return b.reduce("max", flags, range(3), keep=False, dtype=BOOL)
 
     def improve_one(b: Builder, p: Value, chosen: Value) -> list[Value]:
         steps = b.map(lambda own, error, size: select(own, error / size, 0), chosen, errors(b, p), diagonal)

@@ -20,6 +20,7 @@ from nncore.formats.onnx.ml.scores import (
     refuse_strings,
     rows_of,
     transformed,
+    with_base,
 )
 from nncore.formats.onnx.registry import operator
 from nncore.ir import Array, DType, Value
@@ -167,10 +168,6 @@ def _named_forest(attributes: dict[str, Any], votes: str) -> _Forest:
     return forest
 
 
-def _with_base(b: Builder, scores: Value, base: Sequence[float]) -> Value:
-    return b.apply("add", scores, np.array(base, F32)) if base else scores
-
-
 @operator("TreeEnsembleRegressor", domain=ML)
 def regressor(
     b: Builder,
@@ -182,7 +179,7 @@ def regressor(
     **attributes: Any,
 ) -> Value:
     scores = _votes(b, x, _named_forest(attributes, "target"), n_targets, aggregate_function)
-    return transformed(b, _with_base(b, scores, _listed(attributes, "base_values")), post_transform)
+    return transformed(b, with_base(b, scores, _listed(attributes, "base_values")), post_transform)
 
 
 @operator("TreeEnsembleClassifier", domain=ML)
@@ -191,11 +188,11 @@ def classifier(b: Builder, x: Value, *, post_transform: str = "NONE", **attribut
     labels, base = attributes["classlabels_int64s"], _listed(attributes, "base_values")
     forest = _named_forest(attributes, "class")
     if len(labels) != 2 or len(set(attributes["class_ids"])) != 1:
-        scores = _with_base(b, _votes(b, x, forest, len(labels), "SUM"), base)
+        scores = with_base(b, _votes(b, x, forest, len(labels), "SUM"), base)
         return best_label(b, scores, labels), transformed(b, scores, post_transform)
     # The trees vote for the second class alone: with a probability if no weight is negative, and else with a margin.
     forest.leaves = [[(0, weight) for _, weight in votes] for votes in forest.leaves]
-    score = _with_base(b, _votes(b, x, forest, 1, "SUM"), base[-1:])
+    score = with_base(b, _votes(b, x, forest, 1, "SUM"), base[-1:])
     if min(_listed(attributes, "class_weights")) >= 0 and post_transform == "NONE":
         return label_by_threshold(b, score, 0.5, labels), b.concat([b.map(lambda p: 1 - p, score), score], 1)
     both = b.concat([b.apply("neg", score), score], 1)

@@ -12,7 +12,7 @@ from nncore.formats.onnx.arguments import dim
 from nncore.formats.onnx.registry import operator
 from nncore.formats.onnx.run_time_sizes import sampled_size
 from nncore.formats.onnx.tensors import dtype_of
-from nncore.formats.shared.axes import along
+from nncore.formats.shared.axes import positions_along
 from nncore.ir import Array, Value
 from nncore.ir.dims import limited_symbols, maximum
 from nncore.ir.types import F32, F64, I32, I64, arithmetic_type, is_float
@@ -96,5 +96,5 @@ def one_hot(b: Builder, indices: Value, depth: Value, values: Value, *, axis: in
         index = index.cast(I64)
         return select(select(index < 0, index + size, index).eq(at), on, off)
 
-    places = along(b, b.iota(size), axis, indices.rank + 1)
+    places = positions_along(b, size, axis, indices.rank + 1, I64)
     return b.map(chosen, b.unsqueeze(indices, axis), places, b.sizes([size]), *b.split(values, 0, [1, 1]))

@@ -10,7 +10,7 @@ from nncore.errors import ModelError
 from nncore.formats.onnx.arguments import choose
 from nncore.formats.onnx.registry import operator
 from nncore.formats.shared import nd_indexing
-from nncore.formats.shared.axes import along, reverse_prefixes
+from nncore.formats.shared.axes import along, positions_along, reverse_prefixes
 from nncore.ir import Value
 from nncore.ir.types import I64, arithmetic_type, is_float
 from nncore.ops import Builder, Pick
@@ -84,7 +84,7 @@ def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reductio
 def tensor_scatter(
     b: Builder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Value:
-    places = along(b, b.iota(update.shape[axis]), axis, cache.rank)
+    places = positions_along(b, update.shape[axis], axis, cache.rank, I64)
     if starts is not None:
         places = b.apply("add", places, along(b, starts, 0, cache.rank))
     if choose("mode", mode, {"linear": False, "circular": True}):

@@ -16,7 +16,7 @@ from nncore.formats.onnx.arguments import choose, tabulable
 from nncore.formats.onnx.registry import operator
 from nncore.formats.onnx.windows import channels_first, channels_last
 from nncore.formats.shared.axes import along
-from nncore.formats.shared.resize import blend_along, enlarge_along, select_along
+from nncore.formats.shared.resize import blend_along, cubic_weights, enlarge_along, select_along
 from nncore.ir import Array, Dim, Type, Value
 from nncore.ir.dims import LARGEST, limited_symbols, symbols
 from nncore.ir.types import F32, arithmetic_type, is_float
@@ -33,13 +33,6 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-
-
-def cubic_weights(distance: Any, a: float) -> tuple[Any, Any]:
-    """Keys' kernel, for a distance of up to 1 and for one of 1 to 2."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1, (
-        ((distance - 5) * distance + 8) * distance - 4
-    ) * a
 
 
 @dataclass(frozen=True)

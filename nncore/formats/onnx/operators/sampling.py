@@ -13,10 +13,10 @@ import numpy as np
 from nncore.errors import ModelError
 from nncore.formats.onnx.arguments import choose
 from nncore.formats.onnx.operators.convolution import biased
-from nncore.formats.onnx.operators.resize import cubic_weights
 from nncore.formats.onnx.registry import operator
 from nncore.formats.onnx.windows import channels_first, channels_last, windows_of
-from nncore.formats.shared.axes import along, positions_along
+from nncore.formats.shared.axes import positions_along
+from nncore.formats.shared.resize import cubic_weights
 from nncore.ir import Value
 from nncore.ir.dims import product
 from nncore.ir.types import F32, I32, arithmetic_type, is_float
@@ -228,7 +228,7 @@ def _bin_maxima(b: Builder, x: Value, low: Value, high: Value, bins: int, scale:
         return select(inside, x, -np.inf)
 
     def one_bin(b: Builder, bin_: Value) -> list[Value]:
-        positions = along(b, b.iota(x.shape[0], low.dtype), 0, x.rank)
+        positions = positions_along(b, x.shape[0], 0, x.rank, low.dtype)
         return [b.reduce("max", b.map(masked, x, positions, bin_, low, high), [0], keep=False)]
 
     return b.repeat(one_bin, bins, [], [b.iota(bins, low.dtype)])[0]

@@ -40,6 +40,7 @@ from nncore.ops import (
 )
 from nncore.ops.reductions import neutral
 from nncore.ops.scalar import select
+from nncore.transform.lengths.loops import counted_repeat
 
 
 @RULES.on(Extent)
@@ -138,7 +139,7 @@ def _addresses(w: CapacityWriter, indices: Value, shape: Shape, length: Dim, unu
 def _gather(w: CapacityWriter, node: Node, *operands: Value) -> Value:
     axis, (old, old_indices) = node.op.axis, node.inputs
     x, indices = w.aligned(node.inputs, operands, set(range(old.rank)) - {axis})
-    x = w.fitted(x, [max(size, 1) if each == axis else size for each, size in enumerate(x.shape)])
+    x = w.not_empty(x, axis)
     return w.b.gather(x, _addresses(w, indices, old_indices.shape, old.shape[axis], 0), axis)
 
 
@@ -217,27 +218,19 @@ def _repeat(w: CapacityWriter, node: Node, *operands: Value) -> Sequence[Value]:
     for before, after in zip(node.inputs, op.body.outputs[: op.carried], strict=False):
         if before.shape != after.shape:
             raise unsupported_extent()
+
+    def body(b: Builder, *inputs: Value) -> list[Value]:
+        return w.inside(b).run(op.body, [*inputs, *invariant])
+
+    def is_real(b: Builder, trip: Value) -> Value:
+        return w.inside(b).compute(lambda sizes, trip: trip < sizes[0], [op.trips], trip)
+
+    rows = [old.shape[0] for old in node.inputs[op.carried : op.carried + op.scanned]]
     if not isinstance(op.trips, Expr):
-        for old in node.inputs[op.carried : op.carried + op.scanned]:
-            w.require_equal([op.trips, old.shape[0]])
-        return b.repeat(
-            lambda b, *inputs: w.inside(b).run(op.body, [*inputs, *invariant]),
-            op.trips,
-            carried,
-            scanned,
-            op.conditional,
-        )
-
-    def goes_on(w: CapacityWriter, trip: Value, values: Sequence[Value]) -> Value:
-        flag = w.compute(lambda sizes, trip: trip < sizes[0], [op.trips], trip)
-        return w.b.apply("and", flag, w.b.reshape(values[0], [])) if op.conditional else flag
-
-    def counted(b: Builder, _: Value, trip: Value, *inputs: Value) -> list[Value]:
-        inner = w.inside(b)
-        results, trip = inner.run(op.body, [*inputs, *invariant]), b.map(lambda trip: trip + 1, trip)
-        return [goes_on(inner, trip, results), trip, *results]
-
-    w.require_equal([op.trips, *(old.shape[0] for old in node.inputs[op.carried : op.carried + op.scanned])])
-    most, first = w.extents.capacity(op.trips), b.constant(0, I32)
+        for count in rows:
+            w.require_equal([op.trips, count])
+        return b.repeat(body, op.trips, carried, scanned, op.conditional)
+    w.require_equal([op.trips, *rows])
+    most = w.extents.capacity(op.trips)
     scanned = tuple(w.fitted(x, (most, *x.shape[1:])) for x in scanned)
-    return b.repeat(counted, most, [goes_on(w, first, carried), first, *carried], scanned, conditional=True)[2:]
+    return counted_repeat(b, body, most, carried, scanned, op.conditional, is_real)

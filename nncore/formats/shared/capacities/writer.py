@@ -49,9 +49,9 @@ class CapacityWriter:
                     twins[old] = new = self.fitted(new, self.capacity(old.shape))
                     new.name, new.declared = new.name or old.name, new.declared or old.declared
             except OpenDimension:
-                raise unsupported_extent().within(str(node.origin)) from None
+                raise unsupported_extent().within(node.origin) from None
             except Error as error:
-                raise error.within(str(node.origin)) from None
+                raise error.within(node.origin) from None
         return [twins[value] for value in graph.outputs]
 
     def _rewritten(self, node: Node, operands: list[Value]) -> Sequence[Value]:
@@ -102,6 +102,9 @@ class CapacityWriter:
         )
         return self.b.pad(x, [(0, new - old) for old, new in zip(x.shape, shape, strict=True)])
 
+    def not_empty(self, x: Value, axis: int) -> Value:
+        return self.fitted(x, [max(size, 1) if each == axis else size for each, size in enumerate(x.shape)])
+
     def aligned(self, olds: Sequence[Value], operands: Sequence[Value], axes: Iterable[int]) -> list[Value]:
         """Operands that broadcast together on `axes`, at one capacity there."""
         shapes = [list(x.shape) for x in operands]
@@ -122,7 +125,7 @@ class CapacityWriter:
 
     def taken(self, x: Value, axis: int, size: int, source: Callable[..., Scalar], dims: Sequence[Dim]) -> Value:
         """`size` elements of an axis, of which element i comes from `source(sizes, i)`, wherever that exists."""
-        x = self.fitted(x, [max(old, 1) if each == axis else old for each, old in enumerate(x.shape)])
+        x = self.not_empty(x, axis)
         last = x.type.fixed[axis] - 1
         indices = self.compute(lambda sizes, i: source(sizes, i).clamp(0, last), dims, self.b.iota(size, I32))
         return self.b.take(x, indices, axis)
