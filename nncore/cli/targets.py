@@ -75,9 +75,10 @@ def _print_boards(rows: list[dict[str, Any]]) -> None:
         heads = ["chip", "core", "MHz", "KB of RAM", "KB of flash", "waits", "also called"]
         print_table(heads, chips, right=heads[2:6])
         print()
-    boards = [
-        ["" if number else row["name"], line]
-        for row in rows
-        for number, line in enumerate(textwrap.wrap(", ".join(row["boards"]), NAMES_WIDTH, break_on_hyphens=False))
-    ]
-    print_table(["target", "boards of which only the core is known"], boards)
+    known = {name for row in rows for chip in row["chips"] for name in (chip["name"], *chip["matches"])}
+    boards = []
+    for row in rows:
+        names = ", ".join(name for name in row["boards"] if name not in known)
+        lines = textwrap.wrap(names, NAMES_WIDTH, break_on_hyphens=False)
+        boards += [["" if number else row["name"], line] for number, line in enumerate(lines)]
+    print_table(["target", "other boards, of which only the core is known"], boards)

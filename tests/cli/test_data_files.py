@@ -49,6 +49,13 @@ def test_run_writes_a_table(folder, capsys):
     np.testing.assert_array_equal(np.float32([row[2:] for row in rows]), np.load("y.npz")["y"][:, 0])
 
 
+def test_the_quantisers_accuracy_is_told_from_that_on_the_inputs(folder, capsys):
+    words = "run model.onnx --quantize int8 --calibration photos --inputs photos --target golden"
+    assert main(words.split()) == 0
+    on_inputs, held_out = (line for line in capsys.readouterr().out.splitlines() if "accuracy:" in line)
+    assert on_inputs.endswith("of 24") and held_out.endswith("in float, on 6 held-out samples")
+
+
 def test_one_command_quantises_on_images_and_names_the_classes(folder):
     (folder / "nncore.toml").write_text("mean = [0.4, 0.5, 0.6]\nstd = 0.25\npixels = 'rgb888'")
     words = "deploy model.onnx --target generic --quantize int8 --calibration photos --config nncore.toml"

@@ -22,7 +22,7 @@ def describe_quantization(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]
         shares = _listed([f"{output['agreement']:.1f}% for {output['name']!r}" for output in deciding])
         yield "decisions", f"{shares} are those of the float model"
     if "accuracy" in facts:
-        yield "accuracy", f"{facts['accuracy']:.2f}%, and {facts['float_accuracy']:.2f}% in float"
+        yield "accuracy", f"{facts['accuracy']:.2f}%, and {facts['float_accuracy']:.2f}% in float, on {measured}"
     if facts["raised"]:
         yield "raised", _listed([f"{_quoted(each['name'])} to {each['to']}" for each in facts["raised"]])
     if "raising" in facts:

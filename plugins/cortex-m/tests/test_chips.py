@@ -90,4 +90,5 @@ def test_the_chips_are_listed(capsys):
     listed = json.loads(command(capsys, "targets", "--json").out)
     chips = {chip["name"]: chip for row in listed if row["name"] == "cortex-m4" for chip in row["chips"]}
     assert chips["stm32f407"]["ram_bytes"] == 192 * 1024
-    assert "stm32l4r5-single-bank" in command(capsys, "targets", "--boards").out
+    of_chips, of_cores = command(capsys, "targets", "--boards").out.split("only the core is known")
+    assert "stm32l4r5-single-bank" in of_chips and "stm32g4*" in of_cores and "nrf52840*" not in of_cores
