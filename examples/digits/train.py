@@ -1,4 +1,4 @@
-"""Trains a classifier of 8x8 handwritten digits, and writes it with training images, test images and answers.
+"""Trains a classifier of 8x8 handwritten digits, and writes it with its data, as pictures and as arrays.
 
 usage: python train.py [FOLDER]
 
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
@@ -34,12 +35,22 @@ def to_onnx(classifier: MLPClassifier) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def save_pictures(folder: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    """A PNG file for each image, in a sub-folder for each class."""
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        path = folder / str(label) / f"{index:03}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.rint(image.reshape(8, 8) * 255).astype(np.uint8)).save(path)
+
+
 def main(folder: Path) -> None:
     images, labels = load_digits(return_X_y=True)
     train, test, train_labels, test_labels = train_test_split((images / 16).astype(np.float32), labels, random_state=0)
     classifier = MLPClassifier((32,), learning_rate_init=0.01, max_iter=300, random_state=0).fit(train, train_labels)
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(to_onnx(classifier), folder / "digits.onnx")
+    save_pictures(folder / "pictures/train", train[:400], train_labels[:400])
+    save_pictures(folder / "pictures/test", test, test_labels)
     # An axis in front of the input's own two makes each array a list of samples.
     np.savez(folder / "calibration.npz", image=train[:200, None])
     np.savez(folder / "images.npz", image=test[:, None])
