@@ -56,17 +56,28 @@ def _geometry(op):
             yield "other geometry", View((*op.picks[:axis], flipped, *op.picks[axis + 1 :]))
 
 
+def _nodes(graph):
+    """Those inside loops and branches too."""
+    for node in graph:
+        yield node
+        for body in node.op.bodies:
+            yield from _nodes(body)
+
+
+def _with_op(graph, old, new):
+    return graph.copy(None, lambda op: new if op is old else op.with_bodies(lambda body: _with_op(body, old, new)))
+
+
 def mutants(prepared, count, rng):
     """Up to `count` of each kind: the kind, the place, and the graph."""
     found, taken = [], Counter()
-    for node in prepared:
+    for node in _nodes(prepared):
         found += [(node, *fault) for kind in (_constants, _expressions, _geometry) for fault in kind(node.op)]
     for index in rng.permutation(len(found)):
         node, kind, op = found[index]
         taken[kind] += 1
         if taken[kind] <= count:
-            wrong = prepared.copy(None, lambda each, old=node.op, new=op: new if each is old else each)
-            yield kind, f"{node.origin}: {str(op)[:100]}", wrong
+            yield kind, f"{node.origin}: {str(op)[:100]}", _with_op(prepared, node.op, op)
 
 
 def score_rewrites(graph, target, count, seed=0):
