@@ -29,13 +29,51 @@ def with_literals_apart(assembly: str) -> str:
     return _LITERALS.sub(section, assembly)
 
 
+def with_operands_hidden(function: str) -> str:
+    """A function in LLVM's text, with an empty `asm` on the operands that lead clang 22 to what it cannot select.
+
+    It keeps a multiple of 256 for `addmi`, and then takes `addx4`. And it puts two floats that a condition chooses
+    from in a table, which it cannot address.
+    """
+    lines = []
+    for number, line in enumerate(function.splitlines()):
+        word, before = f"%word.{number}", f"%before.{number}"
+        hide = f'{word} = call i32 asm "", "=r,0"(i32 {{}})'.format
+        if (found := re.fullmatch(r"(.* = add [a-z ]*i32 \S+, )(-?\d+)", line)) and int(found[2]) % 256 == 0:
+            lines += [hide(found[2]), found[1] + word]
+        elif found := re.fullmatch(r"(.* = )([su])itofp (?:nneg )?(i(?:1|8|16) \S+) to float", line):
+            widened = f"{before} = {'sext' if found[2] == 's' else 'zext'} {found[3]} to i32"
+            lines += [widened, hide(before), f"{found[1]}sitofp i32 {word} to float"]
+        elif found := re.fullmatch(r"(.* = [su]itofp (?:nneg )?i32 )(\S+)( to float)", line):
+            lines += [hide(found[2]), found[1] + word + found[3]]
+        elif found := re.fullmatch(r"(.* = select .*, float [^%]+, float )([^%,]+)", line):
+            bits = f"bitcast (float {found[2]} to i32)"
+            lines += [hide(bits), f"{before} = bitcast i32 {word} to float", found[1] + before]
+        else:
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def try_assembly(command: list[str], unit: Path, text: Path, troubled: set[str]) -> subprocess.CompletedProcess[bytes]:
+    if troubled:
+        module = subprocess.check_output([*command, "-w", "-S", "-emit-llvm", unit, "-o", "-"], encoding="latin-1")
+        functions = re.compile(rf"(?ms)^define [^\n]*@(?:{'|'.join(troubled)})\(.*?^}}")
+        unit = text.with_suffix(".ll")
+        unit.write_text(functions.sub(lambda match: with_operands_hidden(match[0]), module), "latin-1")
+        command = [*command, "-Qunused-arguments", "-Xclang", "-disable-llvm-passes"]
+    return subprocess.run([*command, "-S", unit, "-o", text], stderr=subprocess.PIPE)
+
+
 def to_assembly(command: list[str], source: Path, text: Path) -> None:
-    """clang 22 may fail to select the constant of a scaled addition. That function is then compiled unoptimised."""
-    unit = source
-    while (done := subprocess.run([*command, "-S", unit, "-o", text], stderr=subprocess.PIPE)).returncode:
+    """A function that clang 22 fails to select has its operands hidden, and if that is not enough, is unoptimised."""
+    unit, troubled = source, set[str]()
+    while (done := try_assembly(command, unit, text, troubled)).returncode:
         failed = re.search(rb"(?s)Cannot select.*?In function: (\w+)", done.stderr)
         if not failed:
             break
+        if failed[1].decode() not in troubled:
+            troubled.add(failed[1].decode())
+            continue
         code, unit = unit.read_bytes(), text.with_suffix(".c")
         # The comment keeps a marked line from being marked again.
         marked = re.sub(rb"(?m)^(?=\w.*\b%s\()" % failed[1], b"/**/__attribute__((optnone)) ", code)

@@ -1,6 +1,7 @@
 """What a user of the two chips meets: names, compilers, PSRAM and packages."""
 
 import os
+import struct
 import sys
 
 import pytest
@@ -80,3 +81,18 @@ def test_a_constant_that_clang_cannot_select_is_compiled_anyway(build):
     program = build("""void nn_port_read(void *, unsigned), nn_port_write(const void *, unsigned);
 int nn_harness(void) { int x; nn_port_read(&x, 4); x *= 4; x += 12288; nn_port_write(&x, 4); return 0; }""")
     assert int.from_bytes(program.simulate(bytes([5, 0, 0, 0]))[0], "little") == 5 * 4 + 12288
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_sums_and_choices_of_floats_that_clang_cannot_select_keep_their_values(build, level):
+    source = """void nn_port_read(void *, unsigned), nn_port_write(const void *, unsigned);
+    int nn_harness(void) {
+        int x[4];
+        nn_port_read(x, sizeof x);
+        const float y[] = {x[0] * 4 + 8192, (unsigned char)(x[1] != 0), x[2] > 3 ? 2.5f : -0.75f, (x[3] < 0) * 3.0f};
+        nn_port_write(y, sizeof y);
+        return 0;
+    }"""
+    program = build(source, level, "-Wall", "-Werror")
+    for x, y in ((5, 7, 4, -1), (8212, 1, 2.5, 3)), ((-3000, 0, 3, 0), (-3808, 0, -0.75, 0)):
+        assert program.simulate(struct.pack("<4i", *x))[0] == struct.pack("<4f", *y)
