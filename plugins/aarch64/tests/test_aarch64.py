@@ -36,7 +36,9 @@ def test_the_instructions_of_all_three_targets():
     testing.check_instructions("aarch64-i8mm")
 
 
-@pytest.mark.parametrize("target", ["aarch64", "armv7-neon"])
+@pytest.mark.parametrize(
+    "target", ["aarch64", "aarch64-dotprod", pytest.param("aarch64-i8mm", marks=QEMU), "armv7-neon"]
+)
 def test_neon_runs_every_kind_of_layer(target):
     assert "vector depthwise" in check_random_layers(target, seed=0, count=1)
 

@@ -139,3 +139,8 @@ def test_register_kernels(corner):
 @pytest.mark.parametrize(("target", "kind"), [("esp32", "depthwise"), ("esp32", "add"), ("esp32-s3", "add")])
 def test_a_few_layers_equal_the_golden_model(target, kind):
     assert testing.check(testing.problem(kind, 0, "int8", 2), target).verified
+
+
+@pytest.mark.parametrize(("target", "kind"), [("esp32", "conv"), ("esp32-s3", "fully_connected")])
+def test_a_few_float_layers_equal_the_golden_model(target, kind):
+    assert testing.check(testing.problem(kind, 0, "float32", 2), target).verified
