@@ -19,6 +19,12 @@ MOST_SPARSE_BYTES = 2**28
 """For a sparse constant, once it is dense."""
 MOST_DATA_BYTES = 2**33
 """For a file of samples that is read whole, once it is unpacked."""
+MOST_TEXT_BYTES = 2**28
+"""For a CSV file, or C source that holds a model. Reading either takes several times its size."""
+MOST_IMAGE_SIDE = 2**16 - 1
+"""As in JPEG. Resizing needs memory by the side, however few the pixels are."""
+MOST_RESAMPLING = 256
+"""The ratio of a sound's rate to the model's, either way."""
 MOST_CONFIG_BYTES = 2**20
 MOST_LABEL_BYTES = 2**24
 MOST_NODES = 500_000
@@ -73,6 +79,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         escape = any(word in str(error) for word in ("Unescaped", "hex value", "Unicode scalar"))
         raise UsageError(f"it is not TOML: {error}{BACKSLASHES * escape}") from None
+    except ValueError:  # Python's own limit on the digits of an integer
+        raise UsageError("it has a number of thousands of digits") from None
 
 
 def read_text(path: str | os.PathLike[str], most: int) -> str:
@@ -87,7 +95,7 @@ def unreadable(error: Exception) -> UsageError:
 
 def parse_size(text: str) -> int:
     """Bytes from `65536`, `0x10000`, `64k`, `64 KiB` or `1.5M`. A k is 1024."""
-    match = re.fullmatch(r"0x([0-9a-f]+)|([0-9]+(?:\.[0-9]+)?) *(?:([kmg])i?)?b?", text.strip().lower())
+    match = re.fullmatch(r"0x([0-9a-f]{1,30})|([0-9]{1,30}(?:\.[0-9]+)?) *(?:([kmg])i?)?b?", text.strip().lower())
     if not match:
         raise UsageError(f"{text!r} is not a size; write it as 65536, 64k or 1.5M")
     return int(match[1], 16) if match[1] else int(float(match[2]) * 1024 ** " kmg".index(match[3] or " "))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ Classes: TypeAlias = Sequence[str | int | None]
 """For each sample: its folder's name, or what its table says."""
 
 _HEADINGS = re.compile(r"(class|label)?[ _]?(class(es)?|labels?|names?)", re.IGNORECASE)
-_NUMBERED = re.compile(r"(\d+)[\s,;:]+(.+)")
+_NUMBERED = re.compile(r"(\d{1,9})[\s,;:]+(.+)")
 
 
 def read_labels(given: PathLike | Sequence[str]) -> tuple[str, ...]:
@@ -79,17 +80,22 @@ def labelled(outputs: Outputs, given: PathLike | Sequence[str] | None, found: Cl
     return [replace(port, labels=names) if is_chosen else port for port, is_chosen in zip(ports, chosen, strict=True)]
 
 
+def _composed(name: object) -> str:
+    """macOS gives a folder's accents apart from their letters."""
+    return unicodedata.normalize("NFC", str(name))
+
+
 def class_numbers(outputs: Outputs, given: PathLike | Sequence[str] | None, found: Classes) -> Array | None:
     """Each sample's class, from its name or its number. None unless every sample has one."""
     if not found or None in found:
         return None
     names = next((port.labels for port in labelled(outputs, given, found) if port.labels), ())
-    numbers, spelt = {name: number for number, name in enumerate(names)}, list(map(str, found))
+    numbers, spelt = {_composed(name): number for number, name in enumerate(names)}, list(map(_composed, found))
     unknown = sorted(set(spelt) - set(numbers))
     if not unknown:
         return np.array([numbers[name] for name in spelt])
     count = len(names) or _class_count(*outputs[0]) or 2**31
-    if all(name.isdecimal() and int(name) < count for name in spelt):
+    if all(name.isdecimal() and len(name) < 20 and int(name) < count for name in spelt):
         return np.array(spelt, int)
     if given is not None:
         raise UsageError(f"the data has the class {unknown[0]!r}, which --labels does not name")

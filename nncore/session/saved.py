@@ -19,7 +19,7 @@ from typing import Any
 
 from nncore.errors import LengthError, ModelError, ToolError, Unsupported, UsageError, naming
 from nncore.ir import Array, Growth, Lengths
-from nncore.limits import MOST_DATA_BYTES, read_file
+from nncore.limits import MOST_DATA_BYTES, check_bytes, read_file
 from nncore.session.lengths import Limits
 from nncore.session.variants import value_digest
 from nncore.toolchain import host
@@ -58,6 +58,7 @@ def save(path: Path, signature: Mapping[str, Any], variants: Sequence[Variant]) 
     }
     text = json.dumps(contents).encode()
     head = b"\n".join([MAGIC, b"%d" % VERSION, _digest(text).encode(), text, b""])
+    check_bytes("the saved session", sum(map(len, [head, *libraries])), MOST_DATA_BYTES)
     write_file(path, b"".join([head, *libraries]))
 
 

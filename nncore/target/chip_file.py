@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ def read_board(path: Path, find_base: Callable[[str], Chip]) -> Chip:
     """`find_base` gives the chip that the key `base` names."""
     with naming(path):
         table = _versioned(read_toml(path))
-        title = _text("name", table.pop("name", "")) or path.stem
+        title = unicodedata.normalize("NFC", _text("name", table.pop("name", "")) or path.stem)
         name = re.sub(r"[^\w.+]+", "-", title).strip("-.")  # it may name a folder, and it stands in C
         return _chip(name or "board", table, find_base)
 

@@ -1,4 +1,5 @@
 import ctypes
+import mmap
 import shutil
 import struct
 import subprocess
@@ -7,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.capped import under_caps
 from support.small_models import dense_model
 
 import nncore
-from nncore import testing
+from nncore import api, testing
 from nncore.driver import pipeline
 from nncore.driver.hooks import find_target
 from nncore.output.package import blob
@@ -80,6 +82,42 @@ def test_any_changed_byte_and_any_cut_is_refused(deployed, loader):
         )
         assert refusal(loader, changed) in wanted
         assert refusal(loader, content[:place]) == CUT_SHORT
+
+
+def test_nothing_is_read_past_the_size_that_is_given(deployed, loader):
+    """Each file ends just before a page that cannot be read."""
+    content, pointer, size = deployed[1], ctypes.c_void_p, ctypes.c_size_t
+    end = mmap.PAGESIZE * (len(content) // mmap.PAGESIZE + 1)
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+
+    def at_the_edge(case):
+        file, claimed = case
+        start = (end - len(file)) // 16 * 16
+        memory[start : start + len(file)] = np.frombuffer(file, np.uint8)
+        assert not ctypes.CDLL(None).mprotect(pointer(memory.ctypes.data + end), size(mmap.PAGESIZE), 0)
+        return loader.nncore_open(None, pointer(memory.ctypes.data + start), size(claimed), pointer(64), size(0))
+
+    def with_word(place, word):
+        return content[:place] + struct.pack("<I", word) + content[place + 4 :]
+
+    words = 0, 1, 91, len(content) - 1, len(content) + 17, 2**31 - 1, 2**31, 2**32 - 1
+    files = {with_word(place, word) for place in range(0, 220, 4) for word in words} - {content}
+    files |= {
+        content[:cut].ljust(whole, fill)
+        for cut in range(0, len(content) // 2, 16)
+        for whole, fill in ((0, b"-"), (len(content), b"\0"), (len(content), b"\xff"))
+    }
+    overlong = with_word(8, len(content) + 64), len(content) + 64
+    *refused, crashed = under_caps(at_the_edge, [*((file, len(file)) for file in sorted(files)), overlong])
+    assert {ending.result for ending in refused} == {NOT_A_BLOB, OTHER_VERSION, CUT_SHORT, DAMAGED}
+    assert crashed.result == "exit -11"
+
+
+def test_a_tensor_of_too_many_axes_is_refused(tmp_path):
+    b = api.Builder()
+    graph = b.finish(b.map(lambda x: x + x, b.input("x", np.float32, [1] * 8 + [2])))
+    with pytest.raises(nncore.Error, match="has 9 axes, and a blob describes at most 8"):
+        nncore.deploy(graph, "cortex-m4", tmp_path, package="blob", verify=False)
 
 
 def test_another_core_and_a_bad_address_are_refused(deployed, loader):

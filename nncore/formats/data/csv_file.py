@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import csv
 import io
 import itertools
 import re
+import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +16,11 @@ import numpy as np
 
 from nncore.errors import UsageError
 from nncore.ir import Array
-from nncore.limits import MOST_DATA_BYTES, read_text
+from nncore.limits import MOST_TEXT_BYTES, read_text
 
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _SURVEYED_ROWS = 50
 
 
@@ -29,12 +32,12 @@ class CsvTable:
     """float64 `[rows, columns]`."""
     words: list[tuple[str, list[str]]]
     """The other columns, each after its heading."""
-    lines: list[int]
+    lines: Sequence[int]
 
 
 def read_csv(path: Path) -> CsvTable:
     """Titles above the table and empty rows are skipped. Any other cell that is out of place is an error."""
-    rows = _rows(read_text(path, MOST_DATA_BYTES))
+    rows = _rows(read_text(path, MOST_TEXT_BYTES))
     head = list(itertools.islice(rows, _SURVEYED_ROWS))
     filled = [len(cells) for _, cells in head if _is_data(cells)]
     if not filled:
@@ -47,18 +50,18 @@ def read_csv(path: Path) -> CsvTable:
     used = [column for column in range(width) if any(cells[column] for cells in surveyed)]
     numeric = [column for column in used if any(_NUMBER.fullmatch(cells[column]) for cells in surveyed)]
     words: dict[int, list[str]] = {column: [] for column in used if column not in numeric}
-    marks, numbers, lines = _DecimalMarks(), [], []
+    marks, numbers, lines = _DecimalMarks(), bytearray(), array.array("q")
     for line, cells in itertools.chain(head[start:], rows):
         if len(cells) != width:
             raise UsageError(f"line {line} has {len(cells)} columns, but the others have {width}")
-        numbers.append(marks.numbers([cells[column] for column in numeric], line))
+        numbers += marks.numbers([cells[column] for column in numeric], line).data
         lines.append(line)
         for column, listed in words.items():
             listed.append(cells[column])
     marks.finish()
     named = [headings[column] for column in numeric] if headings else []
     texts = [(headings[column] if headings else "", listed) for column, listed in words.items()]
-    return CsvTable(named, np.array(numbers), texts, lines)
+    return CsvTable(named, np.frombuffer(numbers).reshape(len(lines), len(numeric)), texts, lines)
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -66,7 +69,7 @@ def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     last = re.sub(r'"[^"]*"', "", text.rstrip()[-(2**16) :].splitlines()[-1]) if text.strip() else ""
     is_spaced = len(last.split()) > 1 and all(map(_NUMBER.fullmatch, last.split()))
     delimiter = next((mark for mark in ";\t|," if mark in last), " " if is_spaced else ",")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((line[0] for line in _LINE.finditer(text)), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -117,10 +120,9 @@ class _DecimalMarks:
             return np.array(plain, float).reshape(len(cells))
         except ValueError:
             wrong = next(cell for cell in cells if not _is_plain(cell))
-            told = (
-                f"{wrong!r}, which is not a plain number" if wrong else "an empty cell; write nan for a missing value"
-            )
-            raise UsageError(f"line {line} has {told}") from None
+            if not wrong:
+                raise UsageError(f"line {line} has an empty cell; write nan for a missing value") from None
+            raise UsageError(f"line {line} has {reprlib.repr(wrong)}, which is not a plain number") from None
 
     def finish(self) -> None:
         if "," in self.first and ("." in self.first or not self.commas_are_decimal):

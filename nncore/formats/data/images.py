@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from nncore.errors import UsageError
-from nncore.formats.data.reader import FileSample, SampleReader
+from nncore.errors import Error, Unsupported, UsageError
+from nncore.formats.data.reader import FileSample, SampleReader, decoder_silenced
 from nncore.ir import Array, Port, Type
 from nncore.ir.types import is_float
+from nncore.limits import MOST_IMAGE_SIDE
 from nncore.transform.images import ImageLayout, values_of_bytes
 from nncore.transform.pixels import CAMERAS
 from nncore.user.options import DataOptions
@@ -80,16 +81,40 @@ def _decoded(path: Path, channels: int) -> Any:
     """Upright, with 8 bits a channel."""
     from PIL import Image, ImageOps
 
+    image: Any = None
     try:
         # Pillow warns of odd metadata, and of sizes that are still within the limit.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as opened:
-            image = ImageOps.exif_transpose(opened)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            decoder_silenced(path, ".tif", ".tiff"),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
+            if max(image.size) > MOST_IMAGE_SIDE:
+                told = f"it says that it is {image.width}x{image.height}"
+                raise Unsupported(f"{told}, and the limit for a side is {MOST_IMAGE_SIDE:,}")
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _with_channels(image, channels)
+    except Error:
+        raise
     except Image.UnidentifiedImageError:
         raise UsageError("it is not an image that can be read; save it as PNG or JPEG") from None
+    except Image.DecompressionBombError:
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise Unsupported(f"it says that it has more than {most:,} pixels, which is the limit") from None
+    except MemoryError:
+        size = f"{image.width}x{image.height}" if image else "of a size"
+        raise UsageError(f"it says that it is {size}, for which there is no room; it may be damaged") from None
     except Exception as error:  # each decoder has its own
         raise UsageError(f"the image cannot be read: {error}") from None
+
+
+def _with_channels(image: Any, channels: int) -> Any:
+    from PIL import Image
+
+    mode = "RGB" if channels == 3 else "L"
     if image.mode == "F":
         raise UsageError("its pixels are floats of no known range; save it with 8 bits, or in an .npz file")
     if image.mode.startswith("I"):  # converting would clip these 16 bits, not scale them
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB" if channels == 3 else "L")
+        image = Image.fromarray(np.rint(np.divide(image, 257, dtype=np.float32)).clip(0, 255).astype(np.uint8))
+    return image if image.mode == mode else (image.convert("RGBA") if image.mode == "P" else image).convert(mode)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +13,8 @@ from typing import ClassVar
 from nncore.errors import UsageError
 from nncore.ir import Array, Port, Type
 from nncore.user.options import DataOptions
+
+_STANDARD_ERROR, _STANDARD_ERROR_LOCK = 2, threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -47,3 +52,16 @@ class SampleReader:
     def finish(self) -> list[str]:
         """The notes, once every file has been read."""
         return list(self.notes.values())
+
+
+@contextlib.contextmanager
+def decoder_silenced(path: Path, *suffixes: str) -> Iterator[None]:
+    """libtiff and libmpg123 print their complaints themselves, and their Python modules have no switch for that."""
+    with contextlib.ExitStack() as stack:
+        if path.suffix.lower() in suffixes:
+            stack.enter_context(_STANDARD_ERROR_LOCK)
+            with contextlib.suppress(OSError), Path(os.devnull).open("wb") as nowhere:  # a process may have none
+                stack.callback(os.close, kept := os.dup(_STANDARD_ERROR))
+                stack.callback(os.dup2, kept, _STANDARD_ERROR)
+                os.dup2(nowhere.fileno(), _STANDARD_ERROR)
+        yield

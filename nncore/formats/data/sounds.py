@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from nncore.errors import ToolError, UsageError
-from nncore.formats.data.reader import FileSample, SampleReader
+from nncore.errors import ToolError, Unsupported, UsageError
+from nncore.formats.data.reader import FileSample, SampleReader, decoder_silenced
 from nncore.ir import Array, Port, Type
 from nncore.ir.types import I16, is_float
-from nncore.limits import MOST_DATA_BYTES, check_bytes
+from nncore.limits import MOST_DATA_BYTES, MOST_RESAMPLING, check_bytes
 from nncore.transform.images import stored
 from nncore.user.options import DataOptions
 
 _MOST_CHANNELS = 8
+_LOUDEST = 2.0**32
+"""Some programs write floats on the scale of integers."""
+_UNKNOWN_FRAMES, _BAD_FILE = 2**63 - 1, 7
+"""libsndfile's codes. Its words for the second, which it gives for a broken MP3, say that there is no such file."""
+_SHORT_DATA = re.compile(r"(?m)^data : (\d+) \(should be \d+\)")
+"""In libsndfile's log of a WAV file."""
+_LEAST_PLACEHOLDER = 0x7FFF0000
+"""A program that writes to a pipe states such a size in place of the real one."""
 
 
 class SoundReader(SampleReader):
@@ -41,7 +50,9 @@ class SoundReader(SampleReader):
         self.rate, self.longest = options.sample_rate, 0
 
     def read(self, path: Path) -> Iterator[FileSample]:
-        sound, rate = _decoded(path)
+        sound, rate, is_cut = _decoded(path)
+        if is_cut:
+            self.notes.setdefault("cut", f"files such as {path} are cut short; what is left of them is used")
         sound = self._at_rate(self._with_channels(sound), rate)
         length, self.longest = self.dims[self.time_axis], max(self.longest, len(sound))
         length = length if isinstance(length, int) else len(sound)
@@ -87,23 +98,35 @@ class SoundReader(SampleReader):
         if not self.options.sample_rate:
             told = f"it has {rate} Hz, but the first file has {self.rate}"
             raise UsageError(f"{told}; give the model's rate with --sample-rate HZ")
+        if max(rate, self.rate) > MOST_RESAMPLING * min(rate, self.rate):
+            told = f"it says that it has {rate} Hz, and the model takes {self.rate}"
+            raise Unsupported(f"{told}; the limit for resampling is a factor of {MOST_RESAMPLING}")
         check_bytes("resampled, it", sound.nbytes * self.rate // rate, MOST_DATA_BYTES)
         self.notes["rate"] = f"sounds such as one of {rate} Hz are resampled to {self.rate} Hz"
         return soxr.resample(sound, rate, self.rate)
 
 
-def _decoded(path: Path) -> tuple[Array, int]:
-    """float32 `[samples, channels]` from -1 to 1, and the rate."""
+def _decoded(path: Path) -> tuple[Array, int, bool]:
+    """float32 `[samples, channels]` from -1 to 1, the rate, and whether the file ends before it should."""
     try:
         import soundfile
     except OSError:
         raise ToolError("reading sound needs the library libsndfile; install it, as with apt or brew") from None
     try:
-        with soundfile.SoundFile(path) as file:
+        with decoder_silenced(path, ".mp3"), soundfile.SoundFile(path) as file:
+            if file.frames == _UNKNOWN_FRAMES:
+                raise UsageError("it does not state its length, so it is cut short or came from a pipe; save it again")
             check_bytes("decoded, it", 4 * file.frames * file.channels, MOST_DATA_BYTES)
             sound, rate = file.read(dtype="float32", always_2d=True), file.samplerate
+            short = _SHORT_DATA.search(file.extra_info)
+    except MemoryError:
+        told = f"it says that it has {file.frames:,} samples"
+        raise UsageError(f"{told}, for which there is no room; it may be damaged") from None
     except soundfile.SoundFileError as error:
-        raise UsageError(f"the sound cannot be read: {getattr(error, 'error_string', error)}") from None
+        cause = "it is damaged" if getattr(error, "code", 0) == _BAD_FILE else getattr(error, "error_string", error)
+        raise UsageError(f"the sound cannot be read: {cause}") from None
     if not sound.size:
         raise UsageError("it holds no sound")
-    return sound, rate
+    if not -_LOUDEST <= sound.min() <= sound.max() <= _LOUDEST:
+        raise UsageError("some of its samples are NaN or absurdly large, so it is damaged")
+    return sound, rate, bool(short and int(short[1]) < _LEAST_PLACEHOLDER)

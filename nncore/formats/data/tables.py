@@ -56,7 +56,9 @@ class TableReader(SampleReader):
             if len(columns) not in counts and heading in headings and not (heading == "y" and "x" in headings):
                 columns.remove(column := headings.index(heading))
                 if heading in _CLASS_HEADINGS and not headed:
-                    labels = [int(number) if number % 1 == 0 else "" for number in table.numbers[:, column]]
+                    labels = [int(number) if number.is_integer() else "" for number in table.numbers[:, column]]
+        if garbled := next((name for name in labels if "\N{REPLACEMENT CHARACTER}" in str(name)), None):
+            raise UsageError(f"the class {garbled!r} is not in UTF-8; save the file so")
         return columns, labels
 
     def _sequence_shape(self, shapes: Sequence[Sequence[Dim]], rows: int, columns: int) -> list[Dim]:
@@ -81,7 +83,7 @@ class TableReader(SampleReader):
         """Numbers that a quantised input could hold are what it holds, as in an .npz file. Others are real values."""
         if port.scale is not None:
             low, high = limits(declared.dtype)
-            are_real = bool(np.any((numbers % 1 != 0) | (numbers < low) | (numbers > high)))
+            are_real = bool(np.any((numbers != np.rint(numbers)) | (numbers < low) | (numbers > high)))
             meaning = "real values, and are quantised" if are_real else f"what it holds, as {declared.dtype}"
             note = f"the numbers for the input {port.name!r} are taken as {meaning}"
             if self.notes.setdefault(port.name, note) != note:

@@ -11,15 +11,21 @@ from nncore.ir import Dim, Value
 from nncore.ops import Builder, Pick, Window
 from nncore.ops.reductions import neutral
 
+_SPARE_TAPS, _OPEN_SIZE = 64, 4096
+"""A window of twice its axis sees all of it from every place. An open axis counts as the second of these."""
+
 
 def _windows(node: TfliteNode, x: TfliteTensor, sizes: Sequence[Dim]) -> list[Window]:
     """One for every axis, as the attributes are, so that any order of the axes serves."""
     options = node.custom
     dilations = options.get("rates", [1] * x.rank)
     require(len(sizes) == x.rank, f"a window of {list(sizes)} does not fit {x.value.type}")
+    for taps, size in zip(sizes, x.shape, strict=True):
+        if isinstance(taps, int) and taps > (most := 2 * (size if isinstance(size, int) else _OPEN_SIZE) + _SPARE_TAPS):
+            raise Unsupported(f"its window has {taps:,} taps on an axis of {size}, and the limit is {most:,}")
     windows = [Window(*each) for each in zip(sizes, options["strides"], dilations, strict=True)]
     if options["padding"] not in ("SAME", "VALID"):
-        raise Unsupported(f"its padding is {options['padding']}; pad in a layer of its own")
+        raise Unsupported(f"its padding is {options['padding']!r}; pad in a layer of its own")
     if options["padding"] == "VALID":
         return windows
     return [each if each == Window() else each.same(size) for each, size in zip(windows, x.shape, strict=True)]
