@@ -46,6 +46,9 @@ class Node:
     def output(self) -> Value:
         """The result of a node that has exactly one."""
     @property
+    def is_ranked(self) -> bool:
+        """The ranks of all its operands and results are known."""
+    @property
     def following(self) -> Node:
         """The next node of the graph; the sink after the last."""
     def set_input(self, slot: int, value: Value) -> None: ...

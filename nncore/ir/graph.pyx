@@ -55,15 +55,16 @@ cdef class Value:
 
     @property
     def dtype(self):
-        return self.type.dtype
+        return self.type[0]
 
     @property
     def shape(self):
-        return self.type.shape
+        dims = self.type[1]
+        return self.type.shape if dims is None else dims
 
     @property
     def rank(self):
-        return len(self.type.shape)
+        return len(self.shape)
 
     @property
     def op(self):
@@ -123,6 +124,16 @@ cdef class Node:
     def output(self):
         (value,) = self.outputs
         return value
+
+    @property
+    def is_ranked(self):
+        for use in self.slots:
+            if (<Use>use).value.type[1] is None:
+                return False
+        for value in self.outputs:
+            if (<Value>value).type[1] is None:
+                return False
+        return True
 
     @property
     def following(self):

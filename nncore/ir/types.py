@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nncore.errors import Unsupported
-from nncore.ir.dims import Dim, Expr, product
+from nncore.ir.dims import Dim, Expr
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -103,7 +103,7 @@ class Type(NamedTuple):
 
     @property
     def size(self) -> Dim:
-        return product(self.shape)
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -119,4 +119,4 @@ def row_major_strides(shape: Sequence[Any]) -> list[Any]:
 
 
 def as_shape(dims: Iterable[Dim]) -> Shape:
-    return tuple(dim if isinstance(dim, Expr) else int(dim) for dim in dims)
+    return tuple([dim if type(dim) is int or isinstance(dim, Expr) else int(dim) for dim in dims])

@@ -44,9 +44,9 @@ def number(value: Any, dtype: DType) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-def array_definition(name: str, array: Array, attribute: str = "") -> tuple[str, str]:
+def array_definition(name: str, array: Array) -> tuple[str, str]:
     """The definition of constant data, and the expression that points at it."""
-    pieces, pointer = array_in_pieces(name, array, attribute)
+    pieces, pointer = array_in_pieces(name, array)
     return "\n".join(pieces), pointer
 
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 from nncore.target import Code, Context, Declined, Goal, Kernel, Layer
 
 Candidate = TypeVar("Candidate")
+Result = TypeVar("Result")
+Work = TypeVar("Work", bound=Callable[..., Any])
 BYTE_PRICE: dict[Goal, float] = {"speed": 10, "ram": 10, "flash": 250}
 """How many cycles of a run one byte of flash is worth, as a rule. `Context.byte_price` is a product's own."""
 _RAM_PRICE: dict[Goal, float] = {"speed": 0.4, "ram": 4, "flash": 1}
 """What share of its time a model must save, for each share by which its arena grows."""
-_MOST_SEARCHES = 4096
-_searches: dict[Hashable, Any] = {}
 
 
 class Unfit(Exception):
@@ -60,11 +61,25 @@ def refined(start: Candidate, cost: Callable[[Candidate], float], **choices: Ite
     return best
 
 
+def remembered(work: Work) -> Work:
+    """Layers try the same candidates again and again. Unlike `lru_cache` alone, this keeps the arguments' types."""
+    return cast(Work, lru_cache(maxsize=2048)(work))
+
+
+def once(key: tuple[Any, ...], work: Callable[[], Result]) -> Result:
+    """For work whose arguments are not hashable, or hold more than it depends on. `key` has all that it does."""
+    found = _results_for(key)
+    if not found:
+        found.append(work())
+    return found[0]
+
+
+@lru_cache(maxsize=4096)
+def _results_for(key: Hashable) -> list[Any]:
+    return []
+
+
 def searched_once(key: tuple[Any, ...], context: Context, search: Callable[[], Candidate]) -> Candidate:
     """Layers that differ only in their weights share a search. `key` has all that it depends on, but for prices."""
-    key = key, context.goal, context.byte_price, context.spare_ram, context.ram_price, context.longest_call
-    if (found := _searches.get(key)) is None:
-        if len(_searches) >= _MOST_SEARCHES:
-            _searches.clear()
-        found = _searches[key] = search()
-    return found
+    prices = context.goal, context.byte_price, context.spare_ram, context.ram_price, context.longest_call
+    return once((key, prices), search)

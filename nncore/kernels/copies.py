@@ -23,17 +23,15 @@ _SHORTEST_RUN = 16
 """Bytes below which a call to memcpy costs more than a loop. Compilers inline one of 8."""
 
 
-def copy_lines(
-    index: list[Index], source: str, read: Index, write: Index, itemsize: int, target: str = "out"
-) -> list[str]:
+def copy_lines(index: list[Index], source: str, read: Index, write: Index, itemsize: int) -> list[str]:
     """Copies one element for each iteration of the loops in `index`."""
     nest = Nest([each for part in index for each, _ in part.terms], [read, write])
     loops = list(nest.sizes)
     run = nest.sizes[loops[-1]] * itemsize if loops else 0
     if (bounds(run)[1] < _SHORTEST_RUN and run != 8) or step_of(read, loops[-1]) != 1 or step_of(write, loops[-1]) != 1:
-        return nest.around(loops, [f"{target}[{nest.text(write)}] = {source}[{nest.text(read)}];"])
+        return nest.around(loops, [f"out[{nest.text(write)}] = {source}[{nest.text(read)}];"])
     del nest.names[loops.pop()]
-    to, start = f"&{target}[{nest.text(write)}]", f"&{source}[{nest.text(read)}]"
+    to, start = f"&out[{nest.text(write)}]", f"&{source}[{nest.text(read)}]"
     return nest.around(loops, [f"memcpy({to}, {start}, {size_text(run)});"])
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from nncore.ir import Array
 from nncore.ir.types import F32
 from nncore.kernels.c_text import block
-from nncore.kernels.choice import Unfit, cheapest, declining, scratch_factor
+from nncore.kernels.choice import Unfit, cheapest, declining, remembered, scratch_factor, searched_once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts, drive
 from nncore.kernels.index import Int, ceil_div
@@ -31,7 +32,7 @@ from nncore.kernels.strength.words import FENCE, OPAQUE, ORDERED
 from nncore.kernels.writer import Pointer, Writer
 from nncore.ops import Conv, MatMul, Scalar
 from nncore.ops.scalar import argument
-from nncore.target import Code, Context, Flash, Helper, Layer
+from nncore.target import Code, Context, Flash, Goal, Helper, Layer
 from nncore.transform.rules.maps import replace_parts
 
 _PRODUCT = ORDERED["mul"]
@@ -98,13 +99,13 @@ class _FloatTile:
         """The whole tile should fit the cache."""
         return self.cycles + flash.loop_waits(self.size + _CALLER_BYTES, self.size / 4)
 
-    def tuned(self, context: Context) -> _FloatTile:
-        unrolls = range(1, min(self.reads.run, 1 if context.goal == "flash" else 8) + 1)
+    def tuned(self, goal: Goal, flash: Flash) -> _FloatTile:
+        unrolls = range(1, min(self.reads.run, 1 if goal == "flash" else 8) + 1)
         forms = itertools.product(unrolls, {False, self._bounds > 0})
         tiles = (replace(self, unroll=unroll, clamps_in_loop=in_loop) for unroll, in_loop in forms)
         return cheapest(
             (tile for tile in tiles if tile.unroll == 1 or tile.size <= _MOST_BYTES),
-            lambda tile: tile.cycles_from(context.target.chip.flash) * (1 + tile.size / 50_000),
+            lambda tile: tile.cycles_from(flash) * (1 + tile.size / 50_000),
         )
 
     def helper(self) -> Helper:
@@ -174,6 +175,9 @@ class _FloatTile:
                 lines.append(" ".join([f"const float t{p}_{c} = {_PRODUCT.name}(a{p}, b{c});", *waiting]))
                 waiting = [f"s{p}_{c} = {_SUM.name}(s{p}_{c}, t{p}_{c});"]
         return [*lines, *waiting, "nn_fence();"]
+
+
+_tuned, _helper_of = remembered(_FloatTile.tuned), remembered(_FloatTile.helper)
 
 
 @dataclass(frozen=True)
@@ -255,29 +259,27 @@ class _FloatEpilogue(NamedTuple):
         return _FloatEpilogue(bias, clamp, *((addition, f"in{tensors[0].detail}") if tensors else (None, "")))
 
 
-def _choose(problem: Contraction, ending: _FloatEpilogue, context: Context, fused: bool) -> _FloatPlan:
+def _choose(problem: Contraction, context: Context, clamp: Scalar, fused: bool, addition: Scalar | None) -> _FloatPlan:
     inputs = Inputs.of(problem)
     inputs = Inputs.of(problem, "band").by_words() if inputs.guarded else inputs
     pixels, line, columns = problem.geometry.pixels, inputs.line, problem.columns
-    blank = _FloatTile(1, 1, inputs.reads, inputs.pixel_step, problem.outputs, ending.clamp, fused, ending.addition)
+    blank = _FloatTile(1, 1, inputs.reads, inputs.pixel_step, problem.outputs, clamp, fused, addition)
     shapes = [(p, c) for p in range(1, 9) for c in range(1, 15) if p * c + p + c + 2 * (not fused) <= _REGISTERS]
-    tiles = [replace(blank, pixels=p, channels=c).tuned(context) for p, c in shapes if p <= line and c <= columns]
+    flash = context.target.chip.flash
+    blanks = (replace(blank, pixels=p, channels=c) for p, c in shapes if p <= line and c <= columns)
+    tiles = [_tuned(tile, context.goal, flash) for tile in blanks]
 
     def rate(tile: _FloatTile) -> float:
         """It must not depend on the number of lines, so that all the bands of a layer share their weights."""
         whole, rest = divmod(columns, tile.channels)
-        cycles = whole * tile.cycles_from(context.target.chip.flash) + (
-            rest and replace(tile, channels=rest).cycles * 1.02
-        )
+        cycles = whole * tile.cycles_from(flash) + (rest and replace(tile, channels=rest).cycles * 1.02)
         length = line if line < pixels or pixels < 4 else _MANY_PIXELS
-        return (cycles + context.target.chip.flash.read_waits(4 * problem.depth * columns) / 2) * ceil_div(
-            length, tile.pixels
-        )
+        return (cycles + flash.read_waits(4 * problem.depth * columns) / 2) * ceil_div(length, tile.pixels)
 
     def plans(tile: _FloatTile) -> list[_FloatPlan]:
         unit = tile.pixels if line == pixels else line
         blocks = [unit * count for count in block_counts(ceil_div(pixels, unit), 64)]
-        copies = (0, tile.channels, columns) if context.target.chip.flash.waits else (0,)
+        copies = (0, tile.channels, columns) if flash.waits else (0,)
         return [_FloatPlan(problem, inputs, tile, min(size, pixels), copied) for size in blocks for copied in copies]
 
     channels = cheapest(tiles, rate).channels
@@ -320,7 +322,7 @@ class _FloatDense(Microkernel):
         writer, plan, problem = self.writer, self.plan, self.plan.problem
         weights = self.panels.at(block.group, column, count)
         for first, panels, channels in plan.packing.parts(count):
-            helper, panel = replace(plan.tile, channels=channels).helper(), weights + plan.packing.nbytes(first) // 4
+            helper, panel = _helper_of(replace(plan.tile, channels=channels)), weights + plan.packing.nbytes(first) // 4
             with writer.loop("stretch", block.start, block.end, plan.stretch) as pixel, writer.block():
                 x, row = block.window(pixel), block.image * problem.geometry.pixels + pixel
                 for skipped, number in self._runs():
@@ -342,7 +344,9 @@ def _generate(layer: Layer, context: Context) -> Code:
     if context.goal == "ram" and problem.geometry.padded:
         raise Unfit("padded lines would take RAM that is to be saved")
     ending, writer = _FloatEpilogue.of(layer, problem.outputs), Writer(context.target.isa)
-    plan = _choose(problem, ending, context, _FUSED.name in intrinsics)
+    form = ending.clamp, _FUSED.name in intrinsics, ending.addition
+    search = partial(_choose, problem.without_weights(), context, *form)
+    plan = replace(searched_once((context.target.chip.flash, problem.extents, form), context, search), problem=problem)
     return drive(writer, layer, context, _FloatDense(writer, plan, ending, context))
 
 

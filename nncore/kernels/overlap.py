@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from nncore.ir import Array, Type
-from nncore.ir.access import WHOLE, Access
+from nncore.ir.access import WHOLE
+from nncore.ops import Op
 from nncore.target import Layer
 
 
-def first_reads(layer: Layer, slot: int = 0) -> Array:
-    """For each output pixel (all of the last axis), in row-major order: the lowest byte of an operand that it reads."""
-    access: Access = layer.op.access(*layer.node.input_types)
-    operand: Type = layer.inputs[slot].type
-    shape = layer.output.type.fixed
+def _needed_from(layer: Layer) -> Array:
+    """For each output pixel (all of the last axis): the lowest byte of operand 0 that it or a later one reads."""
+    return _lowest_reads(layer.op, layer.node.input_types, layer.output.type.fixed)
+
+
+@lru_cache(maxsize=16)
+def _lowest_reads(op: Op, operands: tuple[Type, ...], shape: tuple[int, ...]) -> Array:
+    access, operand = op.access(*operands), operands[0]
+    assert access is not None
     positions = np.indices(shape[:-1], sparse=True)
     counters = {
         each: position // int(step) % int(each.size)
@@ -23,7 +29,7 @@ def first_reads(layer: Layer, slot: int = 0) -> Array:
         for each, step in index.terms
     }
     lowest = np.zeros(shape[:-1], np.int64)
-    for index, size in zip(access.reads[slot].index, operand.fixed, strict=True):
+    for index, size in zip(access.reads[0].index, operand.fixed, strict=True):
         element: int | Array = 0
         if index is not WHOLE:
             element = int(index.offset)
@@ -32,12 +38,7 @@ def first_reads(layer: Layer, slot: int = 0) -> Array:
                     counters[each] * int(step) if each in counters else min(0, int(step * (each.size - 1)))
                 )
         lowest = lowest * size + np.clip(element, 0, size - 1)
-    return lowest.ravel() * operand.dtype.itemsize
-
-
-def _needed_from(layer: Layer) -> Array:
-    """For each output pixel: the lowest byte of the first operand that it or a later one reads."""
-    return np.minimum.accumulate(first_reads(layer)[::-1])[::-1]
+    return np.minimum.accumulate(lowest.ravel()[::-1] * operand.dtype.itemsize)[::-1]
 
 
 def row_major_margin(layer: Layer, pixels: int = 1) -> int:

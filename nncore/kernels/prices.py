@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nncore.ir import Graph, Node
@@ -19,6 +20,8 @@ _DEARER = 64
 """Once the arena has grown for some layers, they choose again within that."""
 _LEAST_ARENA = 4096
 _LEAST_WORK_SHARE = 0.15
+_MOST_ALIKE = 8
+"""So many layers of one shape tell what scratch the others will want."""
 
 
 def priced_contexts(
@@ -43,11 +46,20 @@ def priced_contexts(
         share = max(sum(map(_work, level)) / work, _LEAST_WORK_SHARE)
         price = 1 / _rounded(int(max(peak, _LEAST_ARENA) * share))
         own = replace(context, spare_ram=free + added if context.goal == "speed" else 0, ram_price=price)
-        needed = max(scratch(layer, own) for layer in level)
+        needed = max(scratch(layer, own) for layer in _some_of_each_shape(level))
         if context.goal == "speed" and needed > own.spare_ram:
             own, added = replace(own, spare_ram=needed, ram_price=price * _DEARER), needed - free
         contexts |= dict.fromkeys((layer.node for layer in level), own)
     return contexts
+
+
+def _some_of_each_shape(layers: Iterable[Layer]) -> Iterator[Layer]:
+    seen: Counter[Hashable] = Counter()
+    for layer in layers:
+        shape = layer.op, layer.node.input_types, layer.output.type
+        seen[shape] += 1
+        if seen[shape] <= _MOST_ALIKE:
+            yield layer
 
 
 def _work(layer: Layer) -> int:

@@ -187,13 +187,15 @@ def widest_copy(writer: Writer, dtype: DType) -> str:
 
 def _carrier(writer: Writer, target: DType, source: DType, offset: int) -> str | None:
     """The vector type that converts the most elements at a time."""
+    if writer.lanes == 1:
+        return None
     isa = writer.isa
     found = [
         store.operands[1]
         for store in isa
         if store.name == "store" and store.operands[0] == pointer_type(target) and len(store.operands) == 2
         if Lane.of(store.operands[1]).dtype.itemsize >= target.itemsize and not Lane.of(store.operands[1]).planar
-        if writer.lanes > 1 and writer.can_load(source, store.operands[1])
+        if writer.can_load(source, store.operands[1])
         if not offset or (isa.find("add", *[store.operands[1]] * 2) and writer.can_splat(store.operands[1]))
     ]
     return max(found, key=lambda name: Lane.of(name).members, default=None)

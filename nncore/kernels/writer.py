@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,8 @@ def count_of(value: Int) -> Vector:
 _DECLARATION = re.compile(r"\s*(?:const )?\w+ \*?(?:const )?(\w+) = ")
 
 
-def _without_unused(lines: Sequence[str]) -> list[str]:
+@lru_cache(maxsize=64)
+def _without_unused(lines: tuple[str, ...]) -> str:
     """Drops the declarations that nothing reads, which compilers warn of."""
     kept: list[str] = []
     scopes: list[set[str]] = [set()]
@@ -87,7 +89,7 @@ def _without_unused(lines: Sequence[str]) -> list[str]:
         if line.endswith("}"):
             scopes.append(set())
         kept.append(line)
-    return kept[::-1]
+    return "\n".join(reversed(kept))
 
 
 class Writer:
@@ -106,7 +108,7 @@ class Writer:
         self._scalars = ScalarPrinter()
 
     def code(self, **fields: Any) -> Code:
-        body = "\n".join(_without_unused(self._lines))
+        body = _without_unused(tuple(self._lines))
         helpers = [helper for helper in (*self._helpers, *self._scalars.helpers) if helper.name in body]
         return Code(body, self._constants, helpers, self._scratch, **fields)
 

@@ -66,6 +66,8 @@ class Builder(Scope):
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         """One size may be -1."""
+        if shape == x.type.dims:
+            return x
         new = as_shape(shape)
         if -1 in new:
             rest = product(size for size in new if size != -1)
@@ -91,6 +93,8 @@ class Builder(Scope):
         return self.reshape(x, [1 if axis in new else next(sizes) for axis in range(rank)])
 
     def squeeze(self, x: Value, *axes: int) -> Value:
+        if not axes:
+            return x
         gone = {axis_of(axis, x.rank) for axis in axes}
         if any(differ(x.shape[axis], 1) for axis in gone):
             raise ModelError(f"the axes {list(axes)} of {x.type} do not all have size 1")

@@ -20,6 +20,8 @@ from nncore.ops.window import Window, taps
 
 _LEAST_DEPTH = 32
 """Of one matrix product in a convolution. With fewer channels, several taps share it."""
+_FEW_ELEMENTS = 2**15
+"""So do the taps of a small tensor, up to this size, where numpy's calls would cost more than its work."""
 
 
 def _widened(x: Array, w: Array, op: Conv | MatMul, depth: int) -> tuple[Array, Array]:
@@ -77,9 +79,9 @@ class Conv(Op):
         return Access(reads, Write([batch, *(position for position, _, _ in space), channel], self.accumulator))
 
     def reference(self, *operands: Array) -> Array:
-        x, w = _widened(operands[0], operands[1], self, int(np.prod(operands[1].shape[1:])))
+        x, w = _widened(operands[0], operands[1], self, math.prod(operands[1].shape[1:]))
         per_group, depth = len(w) // self.groups, w.shape[-1]
-        views = [seen for _, seen in taps(x, (Window(), *self.windows, Window()), 0)]
+        views = list(taps(x, (Window(), *self.windows, Window()), 0))
         weights, positions = w.reshape(self.groups, per_group, len(views), depth), views[0].shape[:-1]
         count = math.prod(positions)
         total = np.zeros((count, self.groups, per_group), x.dtype)
@@ -87,7 +89,7 @@ class Conv(Op):
             for tap, seen in enumerate(views):
                 total += seen.reshape(count, self.groups, 1) * weights[:, :, tap, 0]
         else:
-            run = max(_LEAST_DEPTH // max(depth, 1), 1)
+            run = max(_LEAST_DEPTH // max(depth, 1), _FEW_ELEMENTS // max(views[0].size, 1), 1)
             for first in range(0, len(views), run):
                 some = [seen.reshape(*positions, self.groups, depth) for seen in views[first : first + run]]
                 rows = np.concatenate(some, -1).reshape(count, self.groups, len(some) * depth)

@@ -58,7 +58,7 @@ class Pool(Op):
 
     def reference(self, *operands: Array) -> Array:
         (x,) = operands
-        seen = (view for _, view in taps(_widened(x, self.dtype), self.windows, neutral(self.how, x.dtype)))
+        seen = taps(_widened(x, self.dtype), self.windows, neutral(self.how, x.dtype))
         return functools.reduce(_ufunc(self.how), seen).astype(self.dtype)
 
 

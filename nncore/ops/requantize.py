@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def finish(x: Scalar, zero: int, dtype: DType, low: int | None = None, high: int
     return shifted.clamp(int(least if low is None else low), int(most if high is None else high)).cast(dtype)
 
 
+@lru_cache(maxsize=256)
 def round_float(x: Scalar, zero: int, dtype: DType, low: int | None = None, high: int | None = None) -> Scalar:
     """`saturate(round_half_even(x) + zero)`. The clamp comes first and in floats, so that nothing can overflow."""
     least, most = limits(dtype)
@@ -51,6 +53,11 @@ class Requantization:
     shift: Array | None = None
     rounding: Rounding | None = None
     scale: Array | None = None
+
+    @property
+    def contents(self) -> Hashable:
+        """Equal for equal rules."""
+        return tuple((x.dtype, x.tobytes()) if isinstance(x, np.ndarray) else x for x in vars(self).values())
 
 
 def match_requantization(

@@ -26,6 +26,9 @@ from nncore.ir.types import BOOL, I32, I64, Array, DType, arithmetic_type, is_fl
 from nncore.ops import scalar_table
 from nncore.ops.scalar_table import OPERATIONS, Rounding
 
+_MOST_KEPT_PARTS = 64
+"""If every part of a long expression kept its own parts, that would take quadratic memory."""
+
 
 def _binary(name: str, swapped: bool = False) -> Callable[[Scalar, Operand], Scalar]:
     return lambda self, other: apply(name, other, self) if swapped else apply(name, self, other)
@@ -37,13 +40,14 @@ class Scalar:
     Operands of one operation must have one type; a plain number takes the type of the expression beside it.
     """
 
-    __slots__ = ("__weakref__", "_arguments", "detail", "dtype", "name", "operands")
+    __slots__ = ("__weakref__", "_arguments", "_below", "detail", "dtype", "name", "operands")
     __array_ufunc__ = None  # a numpy scalar on the left defers to the operators here
     name: str
     dtype: DType
     operands: tuple[Scalar, ...]
     detail: Any
     _arguments: frozenset[Scalar]
+    _below: tuple[Scalar, ...] | None
 
     def __new__(cls, name: str, dtype: DType, operands: tuple[Scalar, ...] = (), detail: Any = None) -> Scalar:
         key = name, dtype, operands, detail
@@ -52,6 +56,7 @@ class Scalar:
             self = _INTERNED[key] = super().__new__(cls)
             self.name, self.dtype, self.operands, self.detail = key
             self._arguments = frozenset().union(*[operand.arguments for operand in operands])
+            self._below = None if operands else ()
         return self
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
@@ -131,6 +136,8 @@ class Scalar:
 
     def walk(self) -> list[Scalar]:
         """Every distinct subexpression, operands first, ending with this one."""
+        if self._below is not None:
+            return [*self._below, self]
         done: dict[Scalar, None] = {}
         pending = [self]
         while pending:
@@ -139,7 +146,10 @@ class Scalar:
                 pending += reversed(waiting)
             else:
                 done[pending.pop()] = None
-        return list(done)
+        parts = list(done)
+        if len(parts) <= _MOST_KEPT_PARTS:
+            self._below = tuple(parts[:-1])
+        return parts
 
     def rewrite(self, change: Callable[[Scalar], Scalar]) -> Scalar:
         """Applies `change` to every subexpression, operands first. It must keep each one's type."""
@@ -149,7 +159,7 @@ class Scalar:
         return new[self]
 
     def substitute(self, arguments: Sequence[Scalar]) -> Scalar:
-        return self.rewrite(lambda part: arguments[part.detail] if part.name == "argument" else part)
+        return _substituted(self, tuple(arguments))
 
     def evaluate(self, *arguments: Array) -> Array:
         values: dict[Scalar, Array] = {}
@@ -205,19 +215,28 @@ Operand: TypeAlias = Scalar | int | float | np.generic
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
 
 
+@lru_cache(maxsize=1024)
+def _substituted(expression: Scalar, arguments: tuple[Scalar, ...]) -> Scalar:
+    return expression.rewrite(lambda part: arguments[part.detail] if part.name == "argument" else part)
+
+
 @cache
 def argument(position: int, dtype: DType) -> Scalar:
     return Scalar("argument", dtype, (), position)
 
 
 def literal(value: Any, dtype: Any) -> Scalar:
-    dtype = np.dtype(dtype)
-    with np.errstate(all="ignore"):
-        return Scalar("literal", dtype, (), np.asarray(value).astype(dtype).tobytes())
+    dtype, array = np.dtype(dtype), np.asarray(value)
+    if array.dtype != dtype:
+        with np.errstate(all="ignore"):
+            array = array.astype(dtype)
+    return Scalar("literal", dtype, (), array.tobytes())
 
 
 def _typed(operand: Operand, dtype: DType) -> Scalar:
-    return operand if isinstance(operand, Scalar) else _number(np.asarray(operand).item(), str(operand), dtype)
+    if isinstance(operand, Scalar):
+        return operand
+    return _number(operand if type(operand) is int else np.asarray(operand).item(), str(operand), dtype)
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -238,6 +257,8 @@ def _alike(what: str, operands: Sequence[Operand]) -> tuple[Scalar, ...]:
 
 def apply(name: str, *operands: Operand) -> Scalar:
     """An operation of the table. A storage-only type is widened for it, and the result is narrowed again."""
+    if len(operands) == 2 and type(a := operands[0]) is type(b := operands[1]) is Scalar and a.dtype is b.dtype:
+        return _applied(name, operands)
     return _applied(name, _alike(name, operands))
 
 

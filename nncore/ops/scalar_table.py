@@ -41,9 +41,9 @@ def _shift_right(x: Array, shift: Array, rounding: Rounding) -> Array:
     floor = x >> shift
     if rounding is Rounding.FLOOR:
         return floor
-    twice_rest, unit = (x - (floor << shift)) * 2, np.int64(1) << shift
-    tie_goes_up = {Rounding.HALF_UP: True, Rounding.HALF_AWAY: x >= 0, Rounding.HALF_EVEN: floor % 2 == 1}[rounding]
-    return floor + ((twice_rest > unit) | ((twice_rest == unit) & tie_goes_up))
+    unit = np.int64(1) << shift
+    tie_goes_up = 1 if rounding is Rounding.HALF_UP else x >= 0 if rounding is Rounding.HALF_AWAY else floor & 1
+    return floor + ((x & unit - 1) * 2 + tie_goes_up > unit)
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,12 +60,26 @@ class Window(NamedTuple):
         return f"Window({', '.join([str(self.size), *extras])})"
 
 
-def taps(x: Array, windows: Sequence[Window], fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each tap of the windows, one on every axis of `x`: what that tap sees at every position."""
-    counts = [operator.index(window.positions(size)) for window, size in zip(windows, x.shape, strict=True)]
-    widths = [(operator.index(window.before), operator.index(window.after)) for window in windows]
-    padded = np.pad(x, widths, constant_values=fill) if any(map(any, widths)) else x
-    for tap in itertools.product(*(range(window.size) for window in windows)):
-        starts = [offset * window.dilation for offset, window in zip(tap, windows, strict=True)]
-        steps = [window.stride for window in windows]
-        yield tap, padded[tuple(slice(a, a + n * s, s) for a, n, s in zip(starts, counts, steps, strict=True))]
+def taps(x: Array, windows: Sequence[Window], fill: Any) -> Iterator[Array]:
+    """For each tap of the windows, one on every axis of `x`, in row-major order: what it sees at every position."""
+    shape, inside, slices = _tap_slices(x.shape, tuple(windows))
+    padded = x
+    if shape != x.shape:
+        padded = np.full(shape, fill, x.dtype)
+        padded[inside] = x
+    return map(padded.__getitem__, itertools.product(*slices))
+
+
+@lru_cache(maxsize=256)
+def _tap_slices(
+    shape: tuple[int, ...], windows: tuple[Window, ...]
+) -> tuple[tuple[int, ...], tuple[slice, ...], list[list[slice]]]:
+    """The padded shape, the tensor's place in it, and on each axis what each tap sees."""
+    padded, inside, slices = [], [], []
+    for window, length in zip(windows, shape, strict=True):
+        before, after, count = map(operator.index, (window.before, window.after, window.positions(length)))
+        padded.append(before + length + after)
+        inside.append(slice(before, before + length))
+        starts = range(0, operator.index(window.reach), window.dilation)
+        slices.append([slice(start, start + count * window.stride, window.stride) for start in starts])
+    return tuple(padded), tuple(inside), slices

@@ -9,6 +9,7 @@ import numpy as np
 
 from nncore.ir import Graph
 from nncore.plan.bands import in_bands, rows
+from nncore.plan.pieces import FAR_ABOVE, Search
 from nncore.plan.price import flash_of, time_of
 from nncore.target import Schedule
 
@@ -29,17 +30,17 @@ _SMALL_ARENA, _LARGE_ARENA = 2**12, 2**23
 """Below the one there is little to save. Above the other, the model is for no microcontroller."""
 
 
-def shrink(base: Schedule, plan: Callable[[Graph], Schedule], budget: int | None = None) -> Schedule:
+def shrink(base: Schedule, plan: Callable[[Graph, Search], Schedule], budget: int | None = None) -> Schedule:
     """The schedule with the fewest steps that fits `budget`; if there is none, the one with the least arena.
 
-    `plan` schedules a graph in the order of its nodes.
+    `plan` schedules a graph in the order of its nodes. Only the winner gets a long search for its placement.
     """
     if _fits(base, budget):
         return base
     best, chosen, misses = base, None, 0
     for regions in _ever_more_regions(base):
         finest = _finest(base, regions)
-        attempt = plan(in_bands(base, regions, finest))
+        attempt = plan(in_bands(base, regions, finest), "short")
         if attempt.arena_bytes < best.arena_bytes * _WORTH_SLOWING or _fits(attempt, budget):
             best, chosen, misses = attempt, (regions, finest), 0
         elif (misses := misses + 1) == 3:
@@ -52,12 +53,14 @@ def shrink(base: Schedule, plan: Callable[[Graph], Schedule], budget: int | None
         best.arena_bytes / _WORTH_SLOWING if budget is None else max(budget * _fits(best, budget), best.arena_bytes)
     )
     regions, bands = chosen
-    while (bands := bands // 2) > 1:
-        attempt = plan(in_bands(base, regions, bands))
+    while bands // 2 > 1:
+        attempt = plan(in_bands(base, regions, bands // 2), "short")
         if attempt.arena_bytes > allowed:
             break
-        best = attempt
-    return best
+        best, bands = attempt, bands // 2
+    if _fits(best, budget) or best.arena_bytes <= best.lower_bound * FAR_ABOVE:
+        return best
+    return min(best, plan(in_bands(base, regions, bands), "long"), key=lambda each: each.arena_bytes)
 
 
 def with_cheap_bands(base: Schedule, plan: Callable[[Graph], Schedule]) -> Schedule:
@@ -105,7 +108,7 @@ def _ever_more_regions(base: Schedule) -> Iterator[list[range]]:
 
     The series does not depend on the budget, so the least arena that one search reports is reached by the next.
     """
-    ceiling = float(base.lower_bound + 1)
+    ceiling, last = float(base.lower_bound + 1), list[range]()
     for level in [*sorted(set(base.live_bytes), reverse=True)[1:], 0]:
         if level > ceiling * _WORTH_TRYING:
             continue
@@ -113,8 +116,9 @@ def _ever_more_regions(base: Schedule) -> Iterator[list[range]]:
         edges = np.flatnonzero(np.diff([0, *(live > level for live in base.live_bytes), 0]))
         regions = [range(start, stop) for start, stop in edges.reshape(-1, 2)]
         regions = [region for region in regions if _finest(base, [region]) > 1]
-        if regions:
+        if regions and regions != last:
             yield regions
+        last = regions
 
 
 def _regions_that_matter(base: Schedule, floor: float) -> list[list[range]]:

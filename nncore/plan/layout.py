@@ -13,7 +13,7 @@ from nncore.ir import Graph, Node, Value
 from nncore.ir.dims import round_up
 from nncore.ops import Variable
 from nncore.plan.check import check_placement
-from nncore.plan.pieces import Piece, demand, place_pieces
+from nncore.plan.pieces import Piece, Search, demand, place_pieces
 from nncore.plan.storage import Group, Storable, Storage
 from nncore.plan.timeline import Moment, Timeline
 from nncore.target import Buffer, Choice, Schedule, Step, Target
@@ -31,10 +31,11 @@ def plan_memory(
     parts: int = 1,
     keep_inputs: bool = False,
     reorder: bool = True,
+    search: Search = "long",
 ) -> Schedule:
     """One arena for all. `graph` has been through `isolate`. Each of `parts` threads gets scratch of its own."""
     layout = Layout(graph, choices, target, parts, keep_inputs, reorder)
-    places = layout.place(layout.pieces, target.alignment)
+    places = layout.place(layout.pieces, target.alignment, search=search)
 
     def step(moment: Moment) -> Step:
         return Step(moment.choice, places[layout.scratch[moment.time]] if moment.time in layout.scratch else 0)
@@ -75,7 +76,9 @@ class Layout:
         group = self.storage.groups[item]
         return self.numbers[group], group.offsets[item]
 
-    def place(self, pieces: Sequence[Piece], alignment: int, enough: int | None = None) -> list[int]:
+    def place(
+        self, pieces: Sequence[Piece], alignment: int, enough: int | None = None, search: Search = "long"
+    ) -> list[int]:
         """The offset of each group. `pieces` are these pieces, perhaps with some emptied and others added.
 
         The search ends early if all fits into `enough` bytes.
@@ -86,7 +89,8 @@ class Layout:
         if self.target.planner:
             places = _ask(self.target.planner, pieces, alignment)
         else:
-            places = place_pieces(pieces, self.margins, alignment, max(bound, enough or 0), self.saves_ram).tolist()
+            search = search if self.saves_ram else "none"
+            places = place_pieces(pieces, self.margins, alignment, max(bound, enough or 0), search).tolist()
         check_placement(pieces, self.margins, places, alignment)
         return places
 

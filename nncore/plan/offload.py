@@ -15,6 +15,7 @@ from nncore.ir.dims import round_up
 from nncore.ops import Builder, Offloaded, Reshape, constant_of
 from nncore.plan.bands import Rebuilt
 from nncore.plan.budget import shrink
+from nncore.plan.pieces import Search
 from nncore.plan.place import place_buffers
 from nncore.target import Layer, Schedule, Target
 from nncore.target.accelerator import Accelerator, LayerRun
@@ -22,18 +23,18 @@ from nncore.target.kernel import chain_from
 
 
 def offloaded(
-    base: Schedule, target: Target, plan: Callable[[Graph], Schedule], room: int | None, saves_ram: bool
+    base: Schedule, target: Target, plan: Callable[[Graph, Search], Schedule], room: int | None, saves_ram: bool
 ) -> Schedule | None:
     """None if the engine takes nothing, or cannot keep to `room`. `plan` schedules a graph in the order of its nodes.
 
     A run keeps its inputs until it ends. To save RAM, the engine gets single layers, and then bands of them.
     """
 
-    def in_runs(schedule: Schedule, longest: float) -> Schedule:
+    def in_runs(schedule: Schedule, longest: float, search: Search = "long") -> Schedule:
         assert target.accelerator
         order = [node for step in schedule.steps for node in step.choice.layer.nodes]
         runs = list(_runs(order, _taken_layers(order, target.accelerator), longest))
-        return plan(_with_runs(schedule.graph, order, runs, target)) if runs else schedule
+        return plan(_with_runs(schedule.graph, order, runs, target), search) if runs else schedule
 
     best = in_runs(base, math.inf)
     if best is base:
@@ -41,7 +42,9 @@ def offloaded(
     if saves_ram or (room is not None and best.arena_bytes > room):
         single = in_runs(base, 1)
         stand_in = replace(base, arena_bytes=single.arena_bytes)
-        banded = shrink(stand_in, lambda graph: in_runs(plan(graph), 1), None if saves_ram else room)
+        banded = shrink(
+            stand_in, lambda graph, search: in_runs(plan(graph, search), 1, search), None if saves_ram else room
+        )
         best = min(best, single if banded is stand_in else banded, key=lambda schedule: schedule.arena_bytes)
     return best if room is None or best.arena_bytes <= room else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from nncore.plan.stacking import Stacker
 _MOST_WORK = 10_000_000
 _WORK_PER_EDGE = 2000
 _MOST_MISSES = 6
-_FAR_ABOVE = 1.1
+FAR_ABOVE = 1.1
 """A stack this much higher than its bound is worth a longer search."""
+Search: TypeAlias = Literal["none", "short", "long"]
 
 
 class Piece(NamedTuple):
@@ -58,7 +59,9 @@ def demand(pieces: Sequence[Piece], margins: Margins) -> Array:
     return needed
 
 
-def place_pieces(pieces: Sequence[Piece], margins: Margins, alignment: int, bound: int, search: bool = True) -> Array:
+def place_pieces(
+    pieces: Sequence[Piece], margins: Margins, alignment: int, bound: int, search: Search = "long"
+) -> Array:
     """The offset of each group. The search ends early if it reaches `bound`."""
     group, offset, size, first, end = np.array(pieces, np.int64).reshape(-1, 5).T
     count = int(group.max(initial=-1)) + 1
@@ -88,7 +91,8 @@ def place_pieces(pieces: Sequence[Piece], margins: Margins, alignment: int, boun
     places = min(attempts, key=lambda places: (places + heights).max(initial=0))
     top, least = int((places + heights).max(initial=0)), max(-(-bound // alignment), int(heights.max(initial=0)))
     step, misses = (top - least) // 4, 0
-    while search and top > least and misses < _MOST_MISSES * (4 if top > least * _FAR_ABOVE else 1):
+    patience = 4 if search == "long" else 1
+    while search != "none" and top > least and misses < _MOST_MISSES * (patience if top > least * FAR_ABOVE else 1):
         lower = stacker.press(places, max(top - max(step, 1), least), min(_MOST_WORK, _WORK_PER_EDGE * len(others)))
         if lower is None:
             step, misses = step // 2, misses + 1

@@ -29,7 +29,7 @@ def place_buffers(buffers: Iterable[tuple[int, int, int]], capacity: int | None 
     bound = int(demand(pieces, {}).max())
     if capacity is not None and bound > capacity:
         raise Failure(f"the buffers need {bound} bytes at once, and the capacity is {capacity}")
-    offsets = place_pieces(pieces, {}, 1, bound, search=False)
+    offsets = place_pieces(pieces, {}, 1, bound, search="none")
     for part in _independent(pieces):
         numbers = [piece.group for piece in part]
         if len(part) <= _MOST_SEARCHED and _height(part, offsets[numbers]) > (capacity or bound):

@@ -2,6 +2,7 @@
 """Stacks items, each as low as it can go, and then presses the stack down."""
 
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
 
 import numpy as np
 
@@ -11,20 +12,23 @@ cdef struct Event:
 
 cdef class Stacker:
     cdef const int64_t[::1] heights, starts, others, lows, highs
-    cdef int64_t[::1] places, weights, homeless, storage
+    cdef int64_t[::1] places, weights, homeless, storage, buckets
     cdef Event *events
+    cdef Event *unsorted
     cdef int64_t work
     cdef uint64_t seed
 
     def __init__(self, heights, starts, others, lows, highs):
         self.heights, self.starts, self.others, self.lows, self.highs = heights, starts, others, lows, highs
         self.places, self.weights, self.homeless = np.empty((3, len(heights)), np.int64)
-        self.storage = np.empty(4 * np.diff(starts).max(initial=0) + 8, np.int64)
+        most_events = 2 * np.diff(starts).max(initial=0) + 4
+        self.storage, self.buckets = np.empty(4 * most_events, np.int64), np.empty(4 * most_events, np.int64)
         self.events = <Event *>&self.storage[0]
+        self.unsorted = self.events + <Py_ssize_t>most_events
         self.seed = 0x9E3779B97F4A7C15
 
     def stack(self, const int64_t[::1] order):
-        cdef int64_t item, place, load
+        cdef int64_t item, place = 0, load
         cdef Py_ssize_t position, event, count
         self.places[:] = -1
         self.weights[:] = 1
@@ -78,17 +82,19 @@ cdef class Stacker:
 
     cdef Py_ssize_t obstacles(self, int64_t item, int64_t highest) noexcept nogil:
         """Lists, in order, where the weight in the item's way changes, from 0 to just past `highest`."""
-        cdef Py_ssize_t edge, count = 2
-        cdef int64_t base, start, stop
-        self.events[0], self.events[1] = Event(0, 0), Event(highest + 1, 0)
+        cdef Py_ssize_t edge, count = 1
+        cdef int64_t base, start, stop, weight, last = 0
+        self.unsorted[0] = Event(0, 0)
         for edge in range(self.starts[item], self.starts[item + 1]):
             base = self.places[self.others[edge]]
             start, stop = max(base + self.lows[edge] + 1, 0), min(base + self.highs[edge], highest + 1)
             if base >= 0 and start < stop:
-                self.events[count] = Event(start, self.weights[self.others[edge]])
-                self.events[count + 1] = Event(stop, -self.weights[self.others[edge]])
+                weight, last = self.weights[self.others[edge]], max(last, stop)
+                self.unsorted[count], self.unsorted[count + 1] = Event(start, weight), Event(stop, -weight)
                 count += 2
-        sort_events(self.events, count)
+        sort_events(self.unsorted, self.events, count, last, &self.buckets[0])
+        self.events[count] = Event(highest + 1, 0)
+        count += 1
         self.work += 8 + self.starts[item + 1] - self.starts[item] + 4 * count
         return count
 
@@ -97,17 +103,30 @@ cdef class Stacker:
         return (self.seed >> 33) % limit
 
 
-cdef void sort_events(Event *events, Py_ssize_t count) noexcept nogil:
-    """Shell's sort: the lists are short, and a call for each comparison would cost more than all the rest."""
-    cdef Py_ssize_t gap = 1, index, hole
+cdef void sort_events(Event *events, Event *ordered, Py_ssize_t count, int64_t last, int64_t *buckets) noexcept nogil:
+    """Places lie between 0 and `last`. They are counted into a few buckets each, and Shell's sort does the rest."""
+    cdef Py_ssize_t index, hole, used, shift = 0, fullest = 0, gap = 1
     cdef Event moved
-    while 9 * gap < count:
+    while last >> shift >= 4 * count:
+        shift += 1
+    used = (last >> shift) + 2
+    memset(buckets, 0, used * sizeof(int64_t))
+    for index in range(count):
+        buckets[(events[index].place >> shift) + 1] += 1
+    for index in range(1, used):
+        fullest = max(fullest, buckets[index])
+        buckets[index] += buckets[index - 1]
+    for index in range(count):
+        hole = events[index].place >> shift
+        ordered[buckets[hole]] = events[index]
+        buckets[hole] += 1
+    while 27 * gap < fullest:
         gap = 3 * gap + 1
     while gap:
         for index in range(gap, count):
-            moved, hole = events[index], index
-            while hole >= gap and events[hole - gap].place > moved.place:
-                events[hole] = events[hole - gap]
+            moved, hole = ordered[index], index
+            while hole >= gap and ordered[hole - gap].place > moved.place:
+                ordered[hole] = ordered[hole - gap]
                 hole -= gap
-            events[hole] = moved
+            ordered[hole] = moved
         gap //= 3

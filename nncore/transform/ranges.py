@@ -104,11 +104,6 @@ class Ranges:
         return [whole_type(y.dtype) if x is None else _small(x) for x, y in zip(results, node.outputs, strict=True)]
 
 
-def analyze(graph: Graph) -> Ranges:
-    """The ranges of the values of `graph` and of its bodies. Only what is asked for is worked out."""
-    return Ranges()
-
-
 def narrowest_type(bounds: Interval, choices: Sequence[DType] = (I8, U8, I16, U16, I32, U32, I64, U64)) -> DType | None:
     return next((dtype for dtype in choices if bounds.fits(dtype)), None)
 

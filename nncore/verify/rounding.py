@@ -246,7 +246,7 @@ def _drift(op: Any, x: Array) -> Array:
     if isinstance(op, Cumulate):
         return np.maximum.accumulate(np.abs(np.cumsum(x, op.axis, F32) - np.cumsum(x, op.axis, F64)), op.axis)
     if isinstance(op, Pool):
-        terms = np.stack([view.ravel() for _, view in taps(x, op.windows, 0)])
+        terms = np.stack([view.ravel() for view in taps(x, op.windows, 0)])
     else:
         terms = np.moveaxis(x, op.axes, range(len(op.axes))).reshape(_count(op, x), -1)
     errors = np.abs(np.cumsum(terms, 0, F32) - np.cumsum(terms, 0, F64))

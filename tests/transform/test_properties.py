@@ -10,7 +10,7 @@ from nncore.ir.types import F32, I8, I16, I32, I64
 from nncore.ops import Builder, Call, Conv, Map, MatMul, Pad, Pool, Reduce, Sizes, constant_of
 from nncore.target import COMPUTER, Signature, Target, TypeChecker
 from nncore.transform import Journal, optimize, prepare
-from nncore.transform.ranges import analyze
+from nncore.transform.ranges import Ranges
 from nncore.transform.rules.slices import TILED, compute_tile
 
 MIXES = {
@@ -72,7 +72,7 @@ def test_a_value_lies_within_its_range(mix, seeds):
 
     for seed in seeds:
         graph = random_graph(seed, 10, MIXES[mix])
-        ranges = analyze(graph)
+        ranges = Ranges()
         Golden(graph).run(*random_inputs(graph, seed), observe=check)
     assert sum(constant_of(value) is None for value in bounded) > len(seeds)
 

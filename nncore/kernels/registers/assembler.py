@@ -303,7 +303,7 @@ class Assembler:
 
     @property
     def free(self) -> int:
-        return sum(register not in self._busy for register in self.registers)
+        return len(self.registers) - len(self._busy.intersection(self.registers))
 
     def take(self, count: int, pool: Sequence[Register] = ()) -> list[Register]:
         taken = [register for register in pool or self.registers if register not in self._busy][:count]

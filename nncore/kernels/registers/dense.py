@@ -21,6 +21,7 @@ from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts, drive
 from nncore.kernels.index import Int, ceil_div, round_up
 from nncore.kernels.inputs import Inputs, Method, PixelBlock, Reads
+from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route, VaryingPanels
 from nncore.kernels.registers import winograd
 from nncore.kernels.registers.assembler import Function, Machine
@@ -147,9 +148,8 @@ class _DensePlan:
         return max(gather.cycles, self.multiplier(self.tile.channels, self.block).cycles)
 
     def _blocks_price(self, turns: int, pixels: int, byte_price: float) -> float:
-        whole, rest = divmod(self.problem.columns, self.blocking.width)
-        parts = (self.blocking.width, whole), (rest, 1)
-        calls = [(self.multiplier(outputs, pixels), count) for outputs, count in parts if outputs and count]
+        parts = Packing(I8, self.blocking.width, 0).parts(self.problem.columns)
+        calls = [(self.multiplier(outputs, pixels), count) for _, count, outputs in parts]
         listing = 0
         if not self.tile.mac.direct:
             gathering = self.gathering(pixels)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from nncore.ir.types import I64
 from nncore.kernels.c_text import c_type
-from nncore.kernels.choice import Unfit
+from nncore.kernels.choice import Unfit, once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.index import Int
 from nncore.kernels.registers.assembler import Machine
@@ -15,8 +17,9 @@ from nncore.target import Layer
 
 def epilogue_for(layer: Layer, problem: Contraction, machine: Machine, gain: int = MOST_GAIN) -> FittedEpilogue:
     if rule := layer.requantization():
-        least, most = problem.sum_bounds()
-        return fit(rule, (least.astype(I64), most.astype(I64)), machine, gain) or plain_sums(problem.outputs)
+        least, most = (bound.astype(I64) for bound in problem.sum_bounds())
+        key = rule.contents, least.tobytes(), most.tobytes(), machine, gain  # a layer's bands all ask the same
+        return once(key, partial(fit, rule, (least, most), machine, gain)) or plain_sums(problem.outputs)
     require_convertible(layer)
     return plain_sums(problem.outputs)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from nncore.ir import Array
 from nncore.ir.types import I32
+from nncore.kernels.choice import remembered
 from nncore.kernels.inputs import Reads
 from nncore.kernels.registers.assembler import Function, Machine
 from nncore.kernels.registers.macs import GatherLane, Mac
-from nncore.kernels.registers.pricing import remembered
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeVar, cast
 
 from nncore.kernels.driver import Blocking
 from nncore.kernels.index import ceil_div
 from nncore.kernels.registers.assembler import Function, Machine, OutOfRegisters
 
-Printer = TypeVar("Printer", bound=Callable[..., Function])
 HELD = range(6)
 """Holding one more variable in a register may starve the inner loop, so each count is tried."""
 COPY_CYCLES = 0.9
@@ -18,11 +15,6 @@ COPY_CYCLES = 0.9
 _BYTE_COPY_CYCLES, _LINE_CYCLES = 3, 50
 _CALL_CYCLES, _CALL_BYTES = 10, 40
 """Of the C round a call."""
-
-
-def remembered(printer: Printer) -> Printer:
-    """Layers try the same candidates again and again. Unlike `lru_cache` alone, this keeps the arguments' types."""
-    return cast(Printer, lru_cache(maxsize=2048)(printer))
 
 
 def price(function: Function, calls: float, byte_price: float) -> float:

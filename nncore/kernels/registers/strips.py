@@ -12,12 +12,13 @@ import numpy as np
 
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I32, U8
+from nncore.kernels.choice import remembered
 from nncore.kernels.index import round_up
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.accumulators import Accumulators, bursts
 from nncore.kernels.registers.assembler import Assembler, Function, Local, Machine, Register
 from nncore.kernels.registers.epilogues import RegisterEpilogue
-from nncore.kernels.registers.pricing import holding, remembered
+from nncore.kernels.registers.pricing import holding
 from nncore.kernels.window import Axis
 
 NIBBLE_GAIN = 12

@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from nncore.ir import Array
+from nncore.kernels.choice import remembered
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.accumulators import Accumulators
 from nncore.kernels.registers.assembler import Assembler, Function, Machine, Register
 from nncore.kernels.registers.epilogues import RegisterEpilogue
 from nncore.kernels.registers.macs import Mac, MacStep
-from nncore.kernels.registers.pricing import holding, remembered
+from nncore.kernels.registers.pricing import holding
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I16, I32, U8, limits
-from nncore.kernels.choice import Unfit, cheapest, refined, scratch_factor, searched_once
+from nncore.kernels.choice import Unfit, cheapest, refined, remembered, scratch_factor, searched_once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts
 from nncore.kernels.index import Int, ceil_div, round_up
@@ -29,7 +29,7 @@ from nncore.kernels.registers.assembler import Assembler, Function, Machine, Reg
 from nncore.kernels.registers.epilogues import RegisterEpilogue
 from nncore.kernels.registers.fitting import FittedEpilogue
 from nncore.kernels.registers.macs import MacStep
-from nncore.kernels.registers.pricing import holding, loop_price, remembered, staging_cycles
+from nncore.kernels.registers.pricing import holding, loop_price, staging_cycles
 from nncore.kernels.registers.tile import sum_steps
 from nncore.kernels.registers.transforms import Pass, Side, pass_of, take_value
 from nncore.kernels.registers.wide_macs import wide_mac

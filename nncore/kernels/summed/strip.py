@@ -17,9 +17,9 @@ import numpy as np
 
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I32
+from nncore.kernels.choice import remembered
 from nncore.kernels.index import ceil_div
 from nncore.kernels.registers.assembler import Function, Register
-from nncore.kernels.registers.pricing import remembered
 from nncore.kernels.summed.assembler import Machine, SummingAssembler
 
 

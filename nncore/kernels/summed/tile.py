@@ -9,11 +9,11 @@ import numpy as np
 
 from nncore.ir import Array, DType
 from nncore.ir.types import I32
+from nncore.kernels.choice import remembered
 from nncore.kernels.index import ceil_div
 from nncore.kernels.inputs import Reads
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.assembler import Function, Register
-from nncore.kernels.registers.pricing import remembered
 from nncore.kernels.summed.assembler import Machine, SummingAssembler
 
 

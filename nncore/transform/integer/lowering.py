@@ -70,8 +70,7 @@ class IntegerLowering:
             self._define(value, self.b.graph.add_input(value.type))
         for node in self.old:
             self.b.origin = node.origin
-            ranked = all(value.type.dims is not None for value in (*node.inputs, *node.outputs))
-            marked = isinstance(node.op, Quantize | Dequantize)
+            ranked, marked = node.is_ranked, isinstance(node.op, Quantize | Dequantize)
             result: Value | Pending | None = None
             if marked and not ranked:
                 result = self._spelled(node)
@@ -91,8 +90,8 @@ class IntegerLowering:
         return self.b.finish(*[self.real(value) for value in self.old.outputs])
 
     def _starts_from_integers(self, node: Node) -> bool:
-        converts = isinstance(node.op, Map) and node.output.dtype == F32 and node.output in self.ends_quantized
-        return (converts and self.fixed_point) or any(value in self.pending for value in node.inputs)
+        converts = self.fixed_point and isinstance(node.op, Map) and node.output.dtype == F32
+        return (converts and node.output in self.ends_quantized) or not self.pending.keys().isdisjoint(node.inputs)
 
     def _with_lowered_bodies(self, node: Node) -> Op:
         """Constants that lie on a grid are dequantised inside each body, where a product may take them as they are."""

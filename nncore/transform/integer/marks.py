@@ -21,6 +21,13 @@ def collapsed(array: Array) -> Array:
     return array
 
 
+def _smallest(array: Array) -> Array:
+    if array.ndim == 0:
+        return array
+    array = collapsed(array)
+    return array.reshape(()) if array.size == 1 else array
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """The integer `q` stands for `(q - zero) * scale`. Each array is 0-D or has the rank of the tensor."""
@@ -31,8 +38,7 @@ class Grid:
 
     @staticmethod
     def of(dtype: Any, scale: Any, zero: Any = 0) -> Grid:
-        arrays = collapsed(np.asarray(scale, F32)), collapsed(np.asarray(zero).astype(I64))
-        return Grid(np.dtype(dtype), *(array.reshape(()) if array.size == 1 else array for array in arrays))
+        return Grid(np.dtype(dtype), _smallest(np.asarray(scale, F32)), _smallest(np.asarray(zero).astype(I64)))
 
     @property
     def is_uniform(self) -> bool:
@@ -44,6 +50,8 @@ class Grid:
         return self.dequantize(np.array(limits(self.dtype)))
 
     def same(self, other: Grid) -> bool:
+        if self is other:
+            return True
         equal = np.array_equal(self.scale, other.scale) and np.array_equal(self.zero, other.zero)
         return equal and self.dtype == other.dtype
 

@@ -32,7 +32,7 @@ class Pending:
     def on_grid(stored: Value, scale: Any, zero: Any = 0) -> Pending:
         operands: list[Value | Array] = [stored]
         real = argument(0, stored.dtype).cast(F32)
-        if np.any(zero):
+        if np.count_nonzero(zero):
             real = real - as_operand(np.asarray(zero, F32), operands)
         return Pending(real * as_operand(np.asarray(scale, F32), operands), tuple(operands), stored.shape)
 

@@ -27,7 +27,7 @@ RUNTIME = "com.microsoft"
 def spread(b: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or a zero point for the whole tensor, for each index of `axis` or for each block, ready to broadcast."""
     if parameter.type.size == 1:
-        return b.reshape(parameter, [])
+        return b.reshape(parameter, ())
     axis = axis_of(axis, x.rank)
     size = x.shape[axis]
     if not block_size:
@@ -95,7 +95,7 @@ def dequantize(
         raise ModelError(f"the zero point is {zero.dtype}, but the input is {x.dtype}")
     real = dtype_of(output_dtype) if output_dtype else scale.dtype if bits(scale.dtype) > 8 else F32
     zero = zero or b.constant(0, x.dtype)
-    is_matrix = node is not None and node.proto.output[0] in node.model.matrix_weights and x.rank == 2
+    is_matrix = block_size and node is not None and node.proto.output[0] in node.model.matrix_weights and x.rank == 2
     if is_matrix and real == F32 and axis in (0, -2) and _has_constant_blocks(x, scale, zero, block_size):
         # MatMul takes this apart, and so a scale for every weight is never worked out.
         def body(b: Builder, x: Value, scale: Value, zero: Value) -> list[Value]:

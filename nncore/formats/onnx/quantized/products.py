@@ -21,7 +21,7 @@ from nncore.transform.integer.requantization import quantized
 
 
 def _flat_if_single(b: Builder, parameter: Value) -> Value:
-    return b.reshape(parameter, []) if parameter.type.size == 1 else parameter
+    return b.reshape(parameter, ()) if parameter.rank and parameter.type.size == 1 else parameter
 
 
 def _by_row(b: Builder, parameter: Value) -> Value:
@@ -69,8 +69,7 @@ def _ratio(b: Builder, x_scale: Value, w_scale: Value, y_scale: Value) -> Value:
     x, w, y = map(b.known, scales)
     if x is None or w is None or y is None:
         return b.map(lambda x, w, y: x.cast(F32) * w.cast(F32) / y.cast(F32), *scales)
-    with np.errstate(all="ignore"):
-        return b.constant(np.asarray(x.astype(F32) * w.astype(F32) / y.astype(F32)))
+    return b.constant(np.divide(np.multiply(x, w, dtype=F32), y, dtype=F32))
 
 
 @operator("ConvInteger")
