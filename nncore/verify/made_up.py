@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from nncore.ir import Array, Graph, Value
 from nncore.ir.lengths import size_at
 from nncore.ir.types import arithmetic_type, is_float, is_integer, limits
-from nncore.ops import Concat, Map, Pad, Reshape, View
+from nncore.ops import Concat, Map, Pad, Reshape, Scalar, View
 from nncore.verify.lengths import made_up_lengths
 
 KINDS = ("full", "gentle", "extremes", "lowest", "highest", "zero")
@@ -22,13 +23,14 @@ def made_up_samples(graph: Graph, count: int = len(KINDS), seed: int = 0) -> lis
     random = np.random.default_rng(seed)
     zeros = [port.zero_point for port in graph.interface.inputs] or [0] * len(graph.inputs)
     peak = LOUD if _quantises(graph) else 3.0
+    peaks = dict.fromkeys(KINDS, peak) | {"extremes": max(peak, min(2 * _farthest_clamp(graph), LOUD))}
     series = made_up_lengths(graph.interface.lengths, count, random) if graph.interface.lengths else [{}] * count
     return [
         [
-            _made_up(x, tuple(size_at(dim, sizes) for dim in x.shape), KINDS[index % len(KINDS)], zero, peak, random)
+            _made_up(x, tuple(size_at(dim, sizes) for dim in x.shape), kind, zero, peaks[kind], random)
             for x, zero in zip(graph.inputs, zeros, strict=True)
         ]
-        for index, sizes in enumerate(series)
+        for sizes, kind in zip(series, itertools.cycle(KINDS))
     ]
 
 
@@ -36,9 +38,25 @@ def with_small_indices(sample: Sequence[Array]) -> list[Array]:
     return [np.asarray(x % 2) if is_integer(x.dtype) and x.itemsize >= 4 else x for x in sample]
 
 
+def _parts(graph: Graph) -> Iterator[Scalar]:
+    """Of every expression, also inside loops and branches."""
+    for node in graph:
+        if isinstance(node.op, Map):
+            yield from node.op.expression.walk()
+        for body in node.op.bodies:
+            yield from _parts(body)
+
+
 def _quantises(graph: Graph) -> bool:
-    parts = (part for node in graph if isinstance(node.op, Map) for part in node.op.expression.walk())
-    return any(part.name == "cast" and is_integer(part.dtype) and is_float(part.operands[0].dtype) for part in parts)
+    casts = (part for part in _parts(graph) if part.name == "cast")
+    return any(is_integer(cast.dtype) and is_float(cast.operands[0].dtype) for cast in casts)
+
+
+def _farthest_clamp(graph: Graph) -> float:
+    """A wrong bound shows only on values past it. One beyond `LOUD` is a guard against overflow, or a mask."""
+    clamps = (part for part in _parts(graph) if part.name in ("min", "max") and is_float(part.dtype))
+    bounds = (abs(float(each.value)) for clamp in clamps for each in clamp.operands if each.name == "literal")
+    return max((bound for bound in bounds if bound < LOUD), default=0)
 
 
 def _rounding_steps(x: Value) -> list[float]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nncore.golden import Golden
-from nncore.ops import Builder, Rounding
+from nncore.ops import Builder, Repeat, Rounding
 from nncore.ops.scalar import apply
 from nncore.verify.made_up import made_up_samples
 
@@ -28,3 +28,12 @@ def test_integers_tell_each_rounding_from_every_other():
         return b"".join(Golden(graph).run(*sample)[0].tobytes() for sample in made_up_samples(graph))
 
     assert len(set(map(results, Rounding))) == len(Rounding)
+
+
+@pytest.mark.parametrize(("bound", "peak"), [(1, 3), (6, 12), (100, 200), (1e9, 3)])
+def test_the_extremes_pass_a_clamp_inside_a_loop(bound, peak):
+    body, b = Builder(), Builder()
+    trip = body.finish(body.map(lambda x: x.clamp(-bound, bound), body.input(None, np.float32, [20])))
+    graph = b.finish(b.add(Repeat(trip, 2, 1), b.input("x", np.float32, [20])))
+    peaks = [abs(x).max() for (x,) in made_up_samples(graph)]
+    assert peaks[2:] == [peak, 3, 3, 0]
