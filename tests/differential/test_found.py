@@ -12,8 +12,8 @@ from nncore import testing
 from nncore.errors import ModelError
 from nncore.formats import load
 from nncore.ir.types import F32, I8
-from nncore.ops import Builder, Rounding
-from nncore.ops.requantize import scale_float
+from nncore.ops import Builder, Rounding, Window
+from nncore.ops.requantize import finish, scale_float
 from nncore.ops.scalar import literal
 
 
@@ -135,3 +135,13 @@ def test_a_loop_is_not_unrolled_beyond_its_length(width):
     b = Builder()
     x = b.slice(b.input("x", I8, [2, 24, width + 1, 24]), 2, 0, width)
     assert testing.check(b.finish(b.transpose(x, [0, 3, 1, 2])), "generic").verified
+
+
+@on("cortex-m0plus")
+def test_words_are_loaded_through_a_pointer_that_stands_between_words(target):
+    b, rng = Builder(), np.random.default_rng(0)
+    weights = b.constant(rng.integers(-127, 128, (3, 5, 2, 1), np.int8))
+    total = b.conv(b.input("x", I8, [1, 24, 15, 3]), weights, [Window(5, 3), Window(2, 2, 3)], 3, 40)
+    multipliers = rng.integers(2**30, 2**31, 3, np.int32)
+    y = b.map(lambda total, by: finish(total.rescale(by, 40, Rounding.TWICE), 127, I8, 127), total, multipliers)
+    assert testing.check(b.finish(y), "rp2040", optimize="flash").verified

@@ -12,6 +12,11 @@ _NEAR, _FAR = 240, 2030
 """How many bytes back a conditional and a plain branch surely reach."""
 
 
+def _offsets(dtype: api.DType) -> range:
+    """That a load or a store can hold: five bits, which count elements."""
+    return range(0, 32 * dtype.itemsize, dtype.itemsize)
+
+
 class Thumb1(Thumb):
     registers = LOW
     parking = HIGH
@@ -117,14 +122,14 @@ class Thumb1(Thumb):
     def load(self, result: str, pointer: str, offset: int, dtype: api.DType) -> None:
         offset += self.ahead.get(pointer, 0)
         suffix = width(dtype, extends=True)
-        if "s" not in suffix and (pointer == self.frame or 0 <= offset < 32 * dtype.itemsize):
+        if "s" not in suffix and (pointer == self.frame or offset in _offsets(dtype)):
             self.emit(f"ldr{suffix} {result}, [{pointer}, #{offset}]")
         else:
             self.move(result, offset)
             self.emit(f"ldr{suffix} {result}, [{pointer}, {result}]")
 
     def store(self, value: str, pointer: str, offset: int, dtype: api.DType) -> None:
-        if pointer != self.frame and not 0 <= offset + self.ahead.get(pointer, 0) < 32 * dtype.itemsize:
+        if pointer != self.frame and offset + self.ahead.get(pointer, 0) not in _offsets(dtype):
             self.settle(pointer, -offset)
         self.emit(f"str{width(dtype)} {value}, [{pointer}, #{offset + self.ahead.get(pointer, 0)}]")
 
