@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from nncore.errors import Error, Unsupported
 from nncore.ir import Graph, Node, Value
 from nncore.kernels import banded, copies, float_dense, fourier, lengths, plain, rows, sorting, vector
 from nncore.kernels.prices import priced_contexts
-from nncore.ops import Admit, AtLengths, Branch, Constant, History, Map, ReadState, Repeat, WriteState
+from nncore.ops import Admit, AtLengths, Branch, Constant, Conv, History, Map, MatMul, ReadState, Repeat, WriteState
 from nncore.target import Choice, Code, Context, Declined, Kernel, Layer, Target
 from nncore.target.kernel import chain_from
 
@@ -36,6 +37,8 @@ class Selector:
         # Where two layers meet in one map, the later takes it, and so the order of the layers stands.
         nodes = [node for node in reversed(graph) if not isinstance(node.op, Map | Constant | ReadState)]
         contexts = self._priced(graph, context, list(choices.values())) if context.target.chip.scarce_ram else {}
+        products = itertools.accumulate(isinstance(node.op, Conv | MatMul) for node in graph)
+        stretches = dict(zip(graph, products, strict=True))
         for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
             if node in taken:
                 continue
@@ -48,7 +51,11 @@ class Selector:
                 if isinstance(node.op, Admit | AtLengths):
                     choice = lengths.choice_for(node, context, self.select)
                 else:
-                    choice = self._choice(chain_from(node, taken), contexts.get(node, context))
+                    chain = chain_from(node, taken)
+                    if context.goal == "ram" and isinstance(node.op, Map):
+                        # A chain runs where it ends, so the terms of a sum over bands would all wait for the last.
+                        chain = tuple(each for each in chain if stretches[each] == stretches[node])
+                    choice = self._choice(chain, contexts.get(node, context))
             except Error as error:
                 raise error.within(node.origin) from None
             choices[choice.layer.nodes[-1]] = choice

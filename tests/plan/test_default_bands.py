@@ -43,3 +43,10 @@ def test_bands_that_cost_time_must_be_asked_for():
 
 def test_a_computer_takes_none():
     assert len(compile_graph(bottleneck(), Target("roomy", chip=COMPUTER)).schedule.steps) == 2
+
+
+def test_a_sum_over_bands_keeps_one_running_total():
+    n = Network()
+    graph = n.end(n.pool("add", n.conv(n.conv(n.start(24, 2, 4), 8, (3, 1)), 256, (1, 1))))
+    total = 4 * 256
+    assert testing.check(graph, "cortex-m4", optimize="ram").arena_bytes < 3.5 * total
