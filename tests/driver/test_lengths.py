@@ -180,3 +180,28 @@ def test_the_example_gives_one_text_everywhere(tmp_path):
     example = runpy.run_path(Path(__file__).parents[2] / "examples/text/generate.py")
     (text,) = set(example["main"](tmp_path / "m.onnx", tmp_path).values())
     assert len(text) == 82 and len(set(text)) > 20
+
+
+def between_grids(operator, dtype):
+    name = np.dtype(dtype).name
+    text = f"""g ({name}[3, T] x) => (int16[3, T] y) {{
+        real = DequantizeLinear(x, coarse, zero)
+        result = {operator}
+        y = QuantizeLinear(result, fine, middle)
+    }}"""
+    scales = {"coarse": np.float32(4 / np.iinfo(dtype).max), "fine": np.float32(2**-20)}
+    return parse(text, **scales, zero=dtype(0), middle=np.int16(-32768), one=np.ones(1, np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+def test_a_quantised_softmax_has_the_bits_of_each_fixed_length(dtype):
+    model, rng, info = between_grids("Softmax(real)", dtype), np.random.default_rng(0), np.iinfo(dtype)
+    samples = [[rng.integers(info.min, info.max, (3, n), dtype)] for n in (1, 64, 65, 128, 129, 300, 513, 700)]
+    for (x,), run in zip(samples, runs(model, samples, dims={"T": "..700"}), strict=True):
+        np.testing.assert_array_equal(run.outputs[0], golden(model, x)[0])
+
+
+@pytest.mark.parametrize("operator", ["LogSoftmax(real)", "LayerNormalization(real, one)"])
+def test_a_quantised_layer_that_would_round_otherwise_refuses_a_length(operator):
+    with pytest.raises(nncore.Error, match=r"a quantised l.* needs the number of its terms"):
+        prepare(between_grids(operator, np.int8), Options(dims={"T": "..40"}))

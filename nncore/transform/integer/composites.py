@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncore.ir import Array, Value
+from nncore.ir.dims import bounds
 from nncore.ir.types import I32, I64, bits
 from nncore.ops import Builder, Rounding, Scalar
 from nncore.ops.scalar import apply
@@ -28,35 +29,62 @@ class Fine(NamedTuple):
     bound: float
 
 
-def _powers(b: Builder, x: Value, grid: Grid, axis: int) -> tuple[Value, Value, Value, int]:
-    """Each row's peak, `exp(x - peak) * 2**precision`, each row's sum of those, and that precision."""
-    precision = min(24, 30 - (operator.index(x.shape[axis]) - 1).bit_length())
-    decay = np.arange(256) * -float(grid.scale)
+class _Powers(NamedTuple):
+    """Each row's peak, `exp(x - peak) * 2**(precision - lost)`, and each row's sum of those."""
 
-    def table(exponents: Array, fraction_bits: int) -> Array:
-        return np.rint(np.exp(exponents) * 2.0**fraction_bits).astype(I32)
+    peak: Value
+    powers: Value
+    total: Value
+    precision: int
+    lost: Value
+    """The bits that a length given at run time costs, as it would if it were fixed; or else the constant 0."""
 
-    def power(x: Scalar, peak: Scalar) -> Scalar:
+
+def _precision(length: float) -> int:
+    return min(24, 30 - (max(int(length), 1) - 1).bit_length())
+
+
+def _plus(number: Any, lost: Scalar, times: int = 1) -> Any:
+    return number if lost.name == "literal" else lost * times + number
+
+
+def _powers(b: Builder, x: Value, grid: Grid, axis: int) -> _Powers:
+    precision, least = map(_precision, bounds(x.shape[axis]))
+    decay, lost = np.arange(256) * -float(grid.scale), b.constant(0, I32)
+    if least < precision:
+        length = b.reshape(b.sizes([x.shape[axis]], I32), [1] * x.rank)
+        lost = b.map(lambda length: (precision + 2 - apply("clz", length - 1)).max(0), length)
+
+    def table(exponents: Array, fraction_bits: int, rows: int = precision - least + 1) -> Array:
+        return np.rint(np.exp(exponents) * 2.0 ** (fraction_bits - np.arange(rows))[:, None]).astype(I32).ravel()
+
+    def power(x: Scalar, peak: Scalar, lost: Scalar) -> Scalar:
         below = peak.cast(I32) - x.cast(I32)
         if bits(x.dtype) <= 8:
-            return below.lookup(table(decay, precision))
-        fine = (below & 255).lookup(table(decay, precision + _HIGH - 30))
-        return fine.rescale((below >> 8).lookup(table(decay * 256, 30)), _HIGH, Rounding.HALF_UP)
+            return _plus(below, lost, 256).lookup(table(decay, precision))
+        fine = _plus(below & 255, lost, 256).lookup(table(decay, precision + _HIGH - 30))
+        return fine.rescale((below >> 8).lookup(table(decay * 256, 30, 1)), _HIGH, Rounding.HALF_UP)
 
     peak = b.reduce("max", x, [axis])
-    powers = b.map(power, x, peak)
-    return peak, powers, b.reduce("add", powers, [axis]), precision
+    powers = b.map(power, x, peak, lost)
+    return _Powers(peak, powers, b.reduce("add", powers, [axis]), precision, lost)
 
 
 def softmax(b: Builder, x: Value, grid: Grid, axis: int) -> Fine:
-    _, powers, total, precision = _powers(b, x, grid, axis)
-    inverse = b.map(lambda total: (2 ** (30 + precision) / total.cast(I64)).cast(I32), total)
-    shares = b.map(lambda power, by: (power << (30 - precision)).rescale(by, _HIGH, Rounding.HALF_UP), powers, inverse)
-    return Fine(shares, 2.0 ** (_HIGH - 60), 2.0 ** (60 - _HIGH))
+    _, powers, total, precision, lost = _powers(b, x, grid, axis)
+
+    def inverse(total: Scalar, lost: Scalar) -> Scalar:
+        wide = total.cast(I64) if lost.name == "literal" else total.cast(I64) << lost.cast(I64)
+        return (2 ** (30 + precision) / wide).cast(I32)
+
+    def share(power: Scalar, by: Scalar, lost: Scalar) -> Scalar:
+        return (power << _plus(30 - precision, lost)).rescale(by, _HIGH, Rounding.HALF_UP)
+
+    return Fine(b.map(share, powers, b.map(inverse, total, lost), lost), 2.0 ** (_HIGH - 60), 2.0 ** (60 - _HIGH))
 
 
 def log_softmax(b: Builder, x: Value, grid: Grid, axis: int) -> Fine:
-    peak, _, total, precision = _powers(b, x, grid, axis)
+    peak, _, total, precision, _ = _powers(b, x, grid, axis)
     span = 2.0 ** bits(x.dtype) * float(grid.scale) + math.log(operator.index(x.shape[axis]))
     shift = max(math.floor(math.log2(2.0**29 * float(grid.scale) / span)), 0)
     unit = float(grid.scale) / 2**shift

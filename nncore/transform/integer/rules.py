@@ -12,7 +12,7 @@ import numpy as np
 
 from nncore.errors import CannotStayOpen
 from nncore.ir import Dim, DType, Node, Value
-from nncore.ir.dims import limited_symbols, product
+from nncore.ir.dims import bounds, limited_symbols, product
 from nncore.ir.types import BOOL, F32, I32, I64, bits, is_float
 from nncore.ops import (
     Call,
@@ -31,7 +31,7 @@ from nncore.ops import (
 )
 from nncore.ops.scalar import argument
 from nncore.transform.integer import products
-from nncore.transform.integer.composites import COMPOSITES, LONGEST_ROW
+from nncore.transform.integer.composites import COMPOSITES, LONGEST_ROW, softmax
 from nncore.transform.integer.fixed_point import FixedPoint, NeedsFloat
 from nncore.transform.integer.lowering import RULES, IntegerLowering
 from nncore.transform.integer.marks import Dequantize, Grid, Quantize
@@ -128,10 +128,10 @@ def _sum(state: IntegerLowering, node: Node) -> Pending | None:
     return state.summed(total, bound, grid.scale, counts * grid.zero)
 
 
-def _are_fixed(sizes: Sequence[Dim]) -> bool:
+def _are_fixed(sizes: Sequence[Dim], what: str = "sum or average") -> bool:
     """A sum in floats would not always round as the model does at a fixed shape, so a length is refused."""
     if lengths := limited_symbols(sizes):
-        raise CannotStayOpen("a quantised sum or average needs the number of its terms", lengths)
+        raise CannotStayOpen(f"a quantised {what} needs the number of its terms", lengths)
     return all(isinstance(size, int) for size in sizes)
 
 
@@ -179,7 +179,8 @@ def _composite(state: IntegerLowering, node: Node) -> Pending | None:
     if stored is None or not _is_plain(*stored) or stored[1].scale <= 0:
         return None
     row = product(stored[0].shape[axis] for axis in attributes.get("axes") or [attributes.get("axis", 0)])
-    if not isinstance(row, int) or not 0 < row <= LONGEST_ROW:
+    takes_length = integer is softmax and limited_symbols([row]) and bounds(row)[1] <= LONGEST_ROW
+    if not takes_length and not (_are_fixed([row], node.op.name.replace("_", " ")) and 0 < int(row) <= LONGEST_ROW):
         return None
     fine = integer(state.b, *stored, **attributes)
     return state.summed(fine.stored, fine.bound, fine.scale)
