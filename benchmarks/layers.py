@@ -15,8 +15,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from nncore.driver.building import compile_job
 from nncore.driver.hooks import find_target
-from nncore.driver.job import compile_job, prepare
+from nncore.driver.job import prepare
 from nncore.driver.pipeline import examine
 from nncore.errors import Error
 from nncore.ir.types import is_float

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from nncore.driver.job import Job, optimisation_level
+from nncore.driver.building import optimisation_level
+from nncore.driver.job import Job
 from nncore.errors import Failure
 from nncore.output import writing
 from nncore.output.package import blob, package_files

@@ -16,7 +16,8 @@ from nncore.ir.dims import LARGEST, bounds, limited_symbols, substitute, symbols
 from nncore.ir.lengths import name_of, sizes_in
 from nncore.ops import Append, Extent
 from nncore.ops.base import dims_in
-from nncore.transform.lengths.conditions import equal_sizes, nodes_within, with_conditions
+from nncore.ops.control import nodes_within
+from nncore.transform.lengths.conditions import equal_sizes, with_conditions
 from nncore.user.ports import input_dims
 
 Sample = Sequence[Array]

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from nncore.driver import hooks
+from nncore.driver.building import compile_job, device_harness, memory_sizes, optimisation_level
 from nncore.driver.folder import folder_files
-from nncore.driver.job import Job, compile_job, device_harness, memory_sizes, optimisation_level, prepare
+from nncore.driver.job import Job, prepare
 from nncore.driver.model import Model
 from nncore.driver.slicing import slice_facts
 from nncore.errors import Failure, ToolError, UsageError

@@ -14,6 +14,7 @@ from nncore.formats.samples import input_names
 from nncore.ir import Array, Bindings, Expr, Graph, Interface, Lengths, Port, Type
 from nncore.ir.dims import symbol, symbols
 from nncore.ops import bind
+from nncore.user.ports import input_dims
 from nncore.user.progress import progress
 
 
@@ -116,7 +117,7 @@ def notes_on_samples(graph: Graph, sample: Sequence[Array]) -> list[str]:
 
 def single_batch(graph: Graph, settled: Iterable[str] = ()) -> tuple[Mapping[str, int], list[str]]:
     """1 for each open batch axis, and notes that say so. Raises if another is open that is not `settled`."""
-    names = symbols(dim for x in graph.inputs for dim in x.type.dims or ()) - set(settled)
+    names = symbols(input_dims(graph)) - set(settled)
     batch = sorted(names & batch_names(graph))
     if others := names - set(batch):
         imported(graph)  # what no size can cure is told first

@@ -16,6 +16,7 @@ from nncore.ir import Array, Graph, Port, Type
 from nncore.ir.types import is_float
 from nncore.limits import MOST_LABEL_BYTES, read_text
 from nncore.user.options import PathLike
+from nncore.user.ports import output_ports
 
 Outputs: TypeAlias = Sequence[tuple[Port, Type]]
 Classes: TypeAlias = Sequence[str | int | None]
@@ -54,8 +55,7 @@ def _class_count(port: Port, declared: Type) -> int | None:
 
 
 def outputs_of(graph: Graph) -> Outputs:
-    ports = graph.interface.outputs or [Port(y.name or str(index)) for index, y in enumerate(graph.outputs)]
-    return list(zip(ports, (value.type for value in graph.outputs), strict=False))
+    return list(zip(output_ports(graph), (value.type for value in graph.outputs), strict=False))
 
 
 def labelled(outputs: Outputs, given: PathLike | Sequence[str] | None, found: Classes) -> list[Port]:

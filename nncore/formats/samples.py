@@ -20,6 +20,7 @@ from nncore.ir.types import F32, F64
 from nncore.limits import MOST_DATA_BYTES, check_bytes, check_file, unreadable
 from nncore.user.arrays import convert, count_samples, fits, in_order
 from nncore.user.options import Data, DataOptions
+from nncore.user.ports import input_ports, output_ports
 
 if TYPE_CHECKING:
     from nncore.formats.data import DataFiles
@@ -38,12 +39,11 @@ class Samples:
 
 
 def input_names(graph: Graph) -> list[str]:
-    return [port.name for port in graph.interface.inputs] or [x.name or str(x.index) for x in graph.inputs]
+    return [port.name for port in input_ports(graph)]
 
 
 def output_names(graph: Graph) -> list[str]:
-    listed = [port.name for port in graph.interface.outputs]
-    return listed or [x.name or str(index) for index, x in enumerate(graph.outputs)]
+    return [port.name for port in output_ports(graph)]
 
 
 def data_files(data: Data | None) -> DataFiles | None:

@@ -84,9 +84,7 @@ class Interpreter(ABC, Generic[Tensor]):
             case Repeat():
                 return self._repeat(node, op, operands)
             case Branch():
-                split = 1 + len(op.then.inputs)
-                taken = bool(self._array(operands[0]).item())
-                return self._run(op.then, operands[1:split]) if taken else self._run(op.otherwise, operands[split:])
+                return self._run(*op.sides(operands)[not self._array(operands[0]).item()])
             case Call():
                 return self._run(op.body, operands)
             case Offloaded():

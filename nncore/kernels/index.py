@@ -105,6 +105,11 @@ def round_up(size: int, step: int) -> int:
     return ceil_div(size, step) * step
 
 
+def even_part(total: int, most: int) -> int:
+    """The size of the fewest parts of at most `most` that are as equal as can be."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def dense_strides(shape: Sequence[int]) -> list[int]:
     """Row-major, and 0 on an axis of size 1, so that it broadcasts."""
     strides, stride = [], 1

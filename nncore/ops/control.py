@@ -5,15 +5,25 @@ These ops have no `reference()`: their meaning is in the golden model, which run
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from nncore.errors import ModelError, Unsupported
-from nncore.ir import Array, Dim, Graph, Type, Value
+from nncore.ir import Array, Dim, Graph, Node, Type, Value
 from nncore.ir.dims import symbol
 from nncore.ir.types import BOOL
 from nncore.ops.base import Op, differ
+
+Operand = TypeVar("Operand")
+
+
+def nodes_within(graph: Graph) -> Iterator[Node]:
+    """Its own, and those of all bodies."""
+    for node in graph:
+        yield node
+        for body in node.op.bodies:
+            yield from nodes_within(body)
 
 
 def _agree(a: Type, b: Type) -> bool:
@@ -86,6 +96,11 @@ class Branch(Op):
     @property
     def bodies(self) -> tuple[Graph, ...]:
         return self.then, self.otherwise
+
+    def sides(self, operands: Sequence[Operand]) -> list[tuple[Graph, Sequence[Operand]]]:
+        """Each body with its share of the node's operands, or of whatever stands for those."""
+        split = 1 + len(self.then.inputs)
+        return [(self.then, operands[1:split]), (self.otherwise, operands[split:])]
 
     def infer(self, *operands: Type) -> tuple[Type, ...]:
         _check_flag(operands[0])

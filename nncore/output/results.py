@@ -27,7 +27,7 @@ class OutputColumn:
     def type(self) -> Type:
         return Type.of(self.arrays[0].dtype, self.arrays[0].shape)
 
-    @property
+    @cached_property
     def is_ragged(self) -> bool:
         return len({array.shape for array in self.arrays}) > 1
 

@@ -62,12 +62,8 @@ class _Switched:
     def _node(self, b: Builder, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         op = node.op
         if isinstance(op, Branch):
-            split = 1 + len(op.then.inputs)
-            return b.branch(
-                inputs[0],
-                lambda b: self._copy(b, op.then, inputs[1:split]),
-                lambda b: self._copy(b, op.otherwise, inputs[split:]),
-            )
+            then, otherwise = op.sides(inputs)
+            return b.branch(inputs[0], lambda b: self._copy(b, *then), lambda b: self._copy(b, *otherwise))
         if isinstance(op, Repeat) and is_observable(op):
             own = op.carried + op.scanned
             operands = inputs[: op.carried], inputs[op.carried : own]

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from nncore.driver.job import Job, compile_job, device_harness, optimisation_level
+from nncore.driver.building import compile_job, device_harness, optimisation_level
+from nncore.driver.job import Job
 from nncore.errors import RunError
 from nncore.golden import Golden
 from nncore.ir import Array
 from nncore.ir.streaming import Streaming
 from nncore.ops import Repeat
+from nncore.ops.control import nodes_within
 from nncore.session.samples import run_each
 from nncore.session.session import Session
 from nncore.session.stream import Stream
 from nncore.target import Target
 from nncore.target.program import STATUS
 from nncore.toolchain.harness import Harness, build_harness, runner_of
-from nncore.transform.lengths.conditions import nodes_within
 from nncore.transform.stream.pulses import golden_player, play
 from nncore.user.options import Options
 from nncore.user.progress import progress

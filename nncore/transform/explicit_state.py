@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nncore.errors import UsageError
-from nncore.ir import Graph, Node, Port, Value
+from nncore.ir import Graph, Node, Value
 from nncore.ir.dims import symbols
 from nncore.ir.lengths import name_of
 from nncore.ops import Append, Builder, Concat, ReadState, Variable, WriteState
+from nncore.user.ports import input_ports, output_ports
 
 
 def growing_axis(x: Value, y: Value) -> int | None:
@@ -45,8 +46,7 @@ def keep_state(graph: Graph, pairs: Mapping[int, int], notes: Sequence[str] = ()
     One of a fixed shape starts at the real value 0. One with a length is a cache, which starts empty.
     """
     known, b = graph.interface, Builder()
-    inputs = known.inputs or tuple(Port(x.name or str(x.index)) for x in graph.inputs)
-    outputs = known.outputs or tuple(Port(y.name or str(index)) for index, y in enumerate(graph.outputs))
+    inputs, outputs = input_ports(graph), output_ports(graph)
     variables, caches = {}, {y: x for y, x in pairs.items() if not graph.inputs[x].type.is_fixed}
     if caches:
         graph = graph.copy()

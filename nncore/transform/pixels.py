@@ -20,6 +20,7 @@ from nncore.ops import Builder, Conv, Map, Scalar, constant_of
 from nncore.ops.scalar import select
 from nncore.transform.images import ImageLayout, values_of_bytes
 from nncore.transform.stages import optimize
+from nncore.user.ports import input_ports
 
 _ORIGIN = Origin("pixels", "camera")
 _MOST_BAND_ROWS = 8
@@ -66,7 +67,7 @@ CAMERAS = {"rgb888": Camera(3), "rgb565": Camera(3, True), "rgb565be": Camera(3,
 
 def take_pixels(graph: Graph, pixels: str, mean: Sequence[float] = (), std: Sequence[float] = ()) -> Graph:
     """A copy of a graph with nothing open. The model's image is `(byte / 255 - mean) / std`."""
-    ports = list(graph.interface.inputs or (Port(x.name or str(x.index)) for x in graph.inputs))
+    ports = list(input_ports(graph))
     position, layout = _image_input(graph, ports)
     camera, image = CAMERAS[pixels], graph.inputs[position].type
     conversion = partial(_conversion, camera, layout.channels, ports[position], image, mean, std)

@@ -92,9 +92,8 @@ class Ranges:
         if isinstance(node.op, Call):
             results = _through(node.op.body, operands)
         elif isinstance(node.op, Branch):
-            split = 1 + len(node.op.then.inputs)
-            sides = _through(node.op.then, operands[1:split]), _through(node.op.otherwise, operands[split:])
-            results = [union([_flat(a), _flat(b)]) for a, b in zip(*sides, strict=True)]
+            then, otherwise = (_through(*side) for side in node.op.sides(operands))
+            results = [union([_flat(a), _flat(b)]) for a, b in zip(then, otherwise, strict=True)]
         elif handler := _BOUNDS.get(node.op):
             try:
                 if all(x.type.size != 0 for x in (*node.inputs, *node.outputs)):

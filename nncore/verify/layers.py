@@ -12,9 +12,9 @@ import numpy as np
 from nncore.errors import RunError
 from nncore.ir import Array, Graph, Value
 from nncore.ops import AtLengths, History, ReadState, WriteState, constant_of
+from nncore.ops.control import nodes_within
 from nncore.target import Choice, Layer, Program
 from nncore.toolchain.harness import Run
-from nncore.transform.lengths.conditions import nodes_within
 from nncore.verify.estimate import Estimate
 from nncore.verify.rounding import Disturbed, Estimator
 from nncore.verify.tolerance import LAYER, MOST_TRIALS, difference

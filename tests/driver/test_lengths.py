@@ -16,7 +16,8 @@ import nncore
 from nncore import testing
 from nncore.cli import main
 from nncore.driver import hooks
-from nncore.driver.job import compile_job, prepare
+from nncore.driver.building import compile_job
+from nncore.driver.job import prepare
 from nncore.errors import Failure, Unsupported, UsageError
 from nncore.kernels.lengths import tiles
 from nncore.ops import AtLengths

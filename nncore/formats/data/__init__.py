@@ -16,9 +16,10 @@ from nncore.formats.data.images import ImageReader
 from nncore.formats.data.reader import FileSample, SampleReader
 from nncore.formats.data.sounds import SoundReader
 from nncore.formats.data.tables import TableReader
-from nncore.ir import Array, Graph, Port
+from nncore.ir import Array, Graph
 from nncore.limits import check_file, unreadable
 from nncore.user.options import DataOptions
+from nncore.user.ports import input_ports
 from nncore.user.progress import tracked
 
 _READERS: Sequence[type[SampleReader]] = ImageReader, SoundReader, TableReader
@@ -40,9 +41,8 @@ class DataFiles:
 
     def samples(self, graph: Graph, options: DataOptions) -> Iterator[FileSample]:
         """In the order of their paths. The graph's dimensions may be open."""
-        ports = graph.interface.inputs or [Port(x.name or str(x.index)) for x in graph.inputs]
         with naming(self.root):
-            reader = self.kind(ports, [x.type for x in graph.inputs], options)
+            reader = self.kind(input_ports(graph), [x.type for x in graph.inputs], options)
         shapes = None
         for path in tracked(self.paths, len(self.paths), "Reading the data"):
             parts = path.relative_to(self.root).parts or (path.name,)

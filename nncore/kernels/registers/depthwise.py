@@ -14,7 +14,7 @@ from nncore.ir.types import I8, I16, I32, I64, limits
 from nncore.kernels.choice import Unfit, cheapest, refined, scratch_factor
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int, ceil_div, even_part, round_up
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.panels import Panels
 from nncore.kernels.registers.accumulators import bursts
@@ -108,7 +108,7 @@ def _choose(machine: Machine, problem: Contraction, epilogue: RegisterEpilogue, 
     )
     layout = cheapest(plans(typical), lambda plan: plan.cost(context, square)).kernel
     room = min(len(machine.registers) + len(machine.parking) - 5, 12)
-    widths = sorted({ceil_div(columns.positions, ceil_div(columns.positions, strip)) for strip in range(1, room + 1)})
+    widths = sorted({even_part(columns.positions, strip) for strip in range(1, room + 1)})
     shapes = itertools.product(widths, {False, rows.size > 3})
     best = cheapest(plans(replace(layout, strip=width, loops_rows=loops) for width, loops in shapes), cost)
     if columns.padded and columns.positions - len(columns.inner) <= _MOST_EDGES and not layout.bias_comes_last:

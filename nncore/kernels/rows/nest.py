@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from nncore.ir.dims import round_up
 from nncore.ir.types import I16, I32, is_float
 from nncore.kernels.c_text import block, c_type, share_bounds
-from nncore.kernels.index import ceil_div
+from nncore.kernels.index import even_part
 from nncore.kernels.loops import LEAST_SHARED
 from nncore.kernels.rows.facts import FEW, strength_reduction
 from nncore.kernels.rows.problem import KEPT, RowProblem, RowSweep, Strided
@@ -274,7 +274,7 @@ class RowNest:
         loads = [x for x in parts if x.name == "argument"]
         free = self.context.target.general_registers - 3 - len(loads) - sum(not is_float(x.dtype) for x in shared)
         most = max(free // max(sum(not is_float(x.dtype) for x in loads), 1), 1)
-        return place.copies if self._is_short else ceil_div(place.copies, ceil_div(place.copies, most))
+        return place.copies if self._is_short else even_part(place.copies, most)
 
     def _batch_of_elements(self, sweep: RowSweep, place: _Position, total: str) -> list[str]:
         """All load before any stores, and they take turns at what is slow, which hides the latencies."""

@@ -15,7 +15,7 @@ from nncore.ir.types import I8, I16, I32, I64, U8, limits
 from nncore.kernels.choice import Unfit, cheapest
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int, ceil_div, even_part, round_up
 from nncore.kernels.inputs import Inputs, PixelBlock, Reads
 from nncore.kernels.panels import Panels, Route
 from nncore.kernels.spans import within
@@ -73,7 +73,7 @@ class SummedDense(Microkernel):
         band = min(max(most // geometry.slab, 1) * geometry.slab, geometry.pixels)
         if self.inputs.method == "band":
             line = min(line, band)
-        pixels = min(round_up(ceil_div(line, ceil_div(line, most)), 2), line)
+        pixels = min(round_up(even_part(line, most), 2), line)
         self.epilogue = Epilogue.of(writer, layer, context, problem.outputs)
         self.starts = plan_sums(self.epilogue, problem, self.inputs.staging.fill)
         self.panel = panel = self._choose_panel(pixels, step, context.goal)

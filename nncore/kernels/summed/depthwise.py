@@ -13,7 +13,7 @@ from nncore.ir.types import I8, I32, U8
 from nncore.kernels.choice import Unfit, cheapest
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel
-from nncore.kernels.index import Int, ceil_div, quotient, smaller
+from nncore.kernels.index import Int, ceil_div, even_part, quotient, smaller
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route
@@ -88,7 +88,7 @@ class SummedDepthwise(Microkernel):
             taps = tuple(y + x * column for y in below for x in range(0, across.reach, across.dilation))
             dots = len({tap // lanes for tap in taps}) * self.planes.shape[1]
             most = max(min(_MOST_SUMS // (lanes * multiplier), most_dots // dots) // rows, 1)
-            width = ceil_div(across.positions, ceil_div(across.positions, most))
+            width = even_part(across.positions, most)
             places = np.arange(rows)[:, None] * row_step + np.arange(width) * across.stride * column
             size = rows * width
             orders = [(places, width, 1), (places.T, 1, rows)][: 1 + (rows > 1)]

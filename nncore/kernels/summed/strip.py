@@ -18,7 +18,7 @@ import numpy as np
 from nncore.ir import Array, DType
 from nncore.ir.types import I8, I32
 from nncore.kernels.choice import remembered
-from nncore.kernels.index import ceil_div
+from nncore.kernels.index import even_part
 from nncore.kernels.registers.assembler import Function, Register
 from nncore.kernels.summed.assembler import Machine, SummingAssembler
 
@@ -131,7 +131,7 @@ def _interleave(asm: SummingAssembler, strip: Strip, aligned: bool) -> None:
 
 def _sum_channel(asm: SummingAssembler, strip: Strip, addresses: Register, weights: Register, sums: Register) -> None:
     room = len(asm.sums)
-    size = ceil_div(len(strip.outputs), ceil_div(len(strip.outputs), room))
+    size = even_part(len(strip.outputs), room)
     dots = sorted(strip.dots, key=lambda dot: (dot.output // size, dot))
     cache = _RegisterCache(asm.vectors[1:], [key for dot in dots for key in (dot.window, (dot.plane, dot.shift))])
     for _, tile in itertools.groupby(dots, lambda dot: dot.output // size):

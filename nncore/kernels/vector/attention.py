@@ -14,7 +14,7 @@ from nncore.ir.dims import bounds, product
 from nncore.ir.types import F32
 from nncore.kernels.choice import Unfit
 from nncore.kernels.elementary import Elementary
-from nncore.kernels.index import Int, bracketed, ceil_div, named, round_up, smaller, times
+from nncore.kernels.index import Int, bracketed, ceil_div, even_part, named, round_up, smaller, times
 from nncore.kernels.sizes import size_of
 from nncore.kernels.staging import convert
 from nncore.kernels.vector.dot import plain_float_product
@@ -204,7 +204,7 @@ class _Attention:
     def _weigh(self, values: Pointer, start: Int, end: Int, columns: range) -> None:
         """Adds these keys' values, times their shares, to the sums."""
         writer, width = self.writer, self.width
-        height = ceil_div(self.channels, ceil_div(self.channels, self.tile.rows))
+        height = even_part(self.channels, self.tile.rows)
         for channel, rows in writer.pieces(self.channels, height, name="tile"):
             sums = start_sums(writer, [writer.splat(0, "f32")] * len(columns), rows)
             with writer.loop("key", start, end) as key:

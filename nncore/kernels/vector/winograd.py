@@ -19,7 +19,7 @@ from nncore.ir.types import F32, I8, I16, I32, I64, limits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction, Factor
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int, ceil_div, even_part, round_up
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import padded_runs
 from nncore.kernels.panels import Panels
@@ -137,7 +137,7 @@ class _VectorWinograd(Microkernel):
         near, far = writer.isa.caches
         room = near // 2 if self.packed.nbytes <= far // 3 and not self.stays_small else far * 2
         most = max(room // (self.patch_size * product.x.dtype.itemsize), 1)
-        block = round_up(ceil_div(count, ceil_div(count, most)), rows)
+        block = round_up(even_part(count, most), rows)
         shared = shared_pixels(self.inputs.geometry, rows) if shares(context, problem.work) else ""
         band = self.inputs.band_for(block, far // 8)
         self.blocking = Blocking(self.inputs, problem.columns, self.width, block, band, rows, shared=shared)

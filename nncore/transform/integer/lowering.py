@@ -18,6 +18,7 @@ from nncore.ops import (
     Pad,
     Repeat,
 )
+from nncore.ops.control import nodes_within
 from nncore.transform.integer.marks import Dequantize, Grid, Quantize
 from nncore.transform.integer.pending import Pending
 from nncore.transform.integer.requantization import quantized, requantize
@@ -36,7 +37,7 @@ def lower(graph: Graph, fixed_point: bool = False) -> Graph:
 
 
 def _has_marks(graph: Graph) -> bool:
-    return any(isinstance(node.op, Quantize | Dequantize) or any(map(_has_marks, node.op.bodies)) for node in graph)
+    return any(isinstance(node.op, Quantize | Dequantize) for node in nodes_within(graph))
 
 
 class IntegerLowering:

@@ -29,6 +29,7 @@ from nncore.ops import (
     View,
 )
 from nncore.ops.base import is_open
+from nncore.ops.control import nodes_within
 
 _MOST_TRIED = 2**24
 
@@ -94,13 +95,6 @@ def _margins(node: Node) -> Iterator[Dim]:
 
 def _unless_empty(size: Dim, margin: Dim) -> Dim:
     return margin if bounds(size)[0] > 0 or bounds(margin)[0] >= 0 else maximum(margin, -size)
-
-
-def nodes_within(graph: Graph) -> Iterator[Node]:
-    for node in graph:
-        yield node
-        for body in node.op.bodies:
-            yield from nodes_within(body)
 
 
 def conditions_of(graph: Graph) -> list[Condition]:

@@ -199,12 +199,12 @@ class _BoundWriter:
         return [inner._shaped(y, _room(shape)) for y, shape in zip(body.outputs, shapes, strict=True)]
 
     def _branched(self, node: Node) -> Sequence[Value]:
-        (then, otherwise), shapes = node.op.bodies, [y.shape for y in node.outputs]
-        operands = list(map(self._dense, node.inputs[1:]))
+        shapes = [y.shape for y in node.outputs]
+        then, otherwise = ((body, list(map(self._dense, operands))) for body, operands in node.op.sides(node.inputs))
         return self.b.branch(
             self._shaped(node.inputs[0], ()),
-            lambda b: self._inside(b, then, operands[: len(then.inputs)], shapes),
-            lambda b: self._inside(b, otherwise, operands[len(then.inputs) :], shapes),
+            lambda b: self._inside(b, *then, shapes),
+            lambda b: self._inside(b, *otherwise, shapes),
         )
 
     def _repeated(self, node: Node) -> Sequence[Value]:

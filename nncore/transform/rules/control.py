@@ -59,12 +59,8 @@ def shift_short_history(b: Editor, node: Node) -> Replacement:
 
 @rule(Branch)
 def take_known_branch(b: Editor, node: Node) -> Replacement:
-    condition, split = constant_of(node.inputs[0]), 1 + len(node.op.then.inputs)
-    if condition is None:
-        return None
-    if condition.item():
-        return b.inline(node.op.then, node.inputs[1:split])
-    return b.inline(node.op.otherwise, node.inputs[split:])
+    condition = constant_of(node.inputs[0])
+    return None if condition is None else b.inline(*node.op.sides(node.inputs)[not condition.item()])
 
 
 @rule(Repeat)
@@ -127,10 +123,9 @@ def trim_loop(b: Editor, node: Node) -> Replacement:
 
 @rule(Branch)
 def trim_branch(b: Editor, node: Node) -> Replacement:
-    op, split = node.op, 1 + len(node.op.then.inputs)
     kept = [y for y in node.outputs if y.use_count]
     spare, sides = len(kept) < len(node.outputs), []
-    for body, operands in (op.then, node.inputs[1:split]), (op.otherwise, node.inputs[split:]):
+    for body, operands in node.op.sides(node.inputs):
         results = [body.outputs[y.index] for y in kept]
         sides.append((body, operands, 0, results, needed := _needed(body, results)))
         spare |= _has_spare(body, operands, 0, needed)

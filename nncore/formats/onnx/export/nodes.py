@@ -247,8 +247,7 @@ def _composite(w: OnnxWriter, node: Node) -> None:
 
 @WRITERS.on(ops.Branch)
 def _branch(w: OnnxWriter, node: Node) -> None:
-    split = 1 + len(node.op.then.inputs)
-    then, otherwise = w.body(node.op.then, 0, node.inputs[1:split]), w.body(node.op.otherwise, 0, node.inputs[split:])
+    then, otherwise = (w.body(body, 0, operands) for body, operands in node.op.sides(node.inputs))
     names = w.many("If", len(node.outputs), w.name(node.inputs[0]), then_branch=then, else_branch=otherwise)
     for value, name in zip(node.outputs, names, strict=True):
         w.define(value, name)

@@ -201,13 +201,9 @@ def _call(w: CapacityWriter, node: Node, *operands: Value) -> list[Value]:
 
 
 @RULES.on(Branch)
-def _branch(w: CapacityWriter, node: Node, condition: Value, *operands: Value) -> Sequence[Value]:
-    then, otherwise = node.op.bodies
-    return w.b.branch(
-        condition,
-        lambda b: w.inside(b).run(then, operands[: len(then.inputs)]),
-        lambda b: w.inside(b).run(otherwise, operands[len(then.inputs) :]),
-    )
+def _branch(w: CapacityWriter, node: Node, *operands: Value) -> Sequence[Value]:
+    then, otherwise = node.op.sides(operands)
+    return w.b.branch(operands[0], lambda b: w.inside(b).run(*then), lambda b: w.inside(b).run(*otherwise))
 
 
 @RULES.on(Repeat)

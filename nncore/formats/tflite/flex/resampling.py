@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from nncore.formats.shared.resize import blend_along
+from nncore.formats.shared.resize import blend_along, cubic_weights
 from nncore.formats.tflite.node import TfliteNode, TfliteTensor, flex_operator, require
 from nncore.formats.tflite.operators.resizing import new_sizes
 from nncore.ir import Array, Value
@@ -24,8 +24,8 @@ _MOST_WEIGHTS = 2**22
 
 
 def _cubic(slope: float, x: Array) -> Array:
-    near = ((slope + 2) * x - (slope + 3)) * x * x + 1
-    return np.where(x < 1, near, slope * (((x - 5) * x + 8) * x - 4) * (x < 2))
+    near, far = cubic_weights(x, slope)
+    return np.where(x < 1, near, far * (x < 2))
 
 
 def _mitchell(x: Array) -> Array:
