@@ -13,8 +13,8 @@ from dataclasses import replace
 from nncore.ir import Graph, Node, Value
 from nncore.ir.access import Box
 from nncore.ops import Builder, Conv, Op, Pool, Reduce, View, Window
-from nncore.plan.tiles import Tile, cut, tile_of, whole
 from nncore.target import Schedule
+from nncore.transform.tiles import Tile, cut, tile_of, whole
 
 
 def row_axis(value: Value) -> int | None:
@@ -85,12 +85,16 @@ class _BandedChain:
         waiting = self.nodes
         while waiting:
             self.round += 1
-            waiting = [node for node in waiting if not self._advance(node)]
+            waiting = [node for node in waiting if self._starves(node) or not self._advance(node)]
         inside = set(self.nodes)
         for value in self.chunks:
             if value not in self.twins and any(user not in inside for user, _ in value.uses):
                 self.twins[value] = self._fetch(value, whole(value))
                 self.twins[value].name = value.name
+
+    def _starves(self, node: Node) -> bool:
+        """A quick test, for in a long chain most nodes wait for their first rows."""
+        return any(self.chunks.get(x) == [] for x in node.inputs)
 
     def _advance(self, node: Node) -> bool:
         """Computes what is due of `node` in this round, and says whether it is finished."""

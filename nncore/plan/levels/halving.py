@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nncore.ir import Node, Value
 from nncore.ops import Builder, Conv, MatMul, Op, Pool, Reduce, Window
-from nncore.plan.tiles import cut, whole
+from nncore.transform.tiles import cut, whole
 
 
 def halve_reduction(node: Node) -> bool:

@@ -15,9 +15,9 @@ from nncore.ir.access import Box
 from nncore.ir.dims import round_up
 from nncore.ir.types import row_major_strides
 from nncore.ops import Builder, constant_of
-from nncore.plan.tiles import Tile, cut_layer, is_unbroken, sizes, whole
 from nncore.target import Choice, Layer, TilePlan
 from nncore.target.tiling import Action, Place, Stride, TileCall, Tiling, Transfer, Wait
+from nncore.transform.tiles import Tile, cut_layer, is_unbroken, sizes, whole
 
 Generate: TypeAlias = Callable[[Layer, Layer], Choice]
 """The code for all of a tile's layer, given the layer that it was cut from."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from nncore.ir import Array
 from nncore.ir.access import Box
 from nncore.ir.dims import round_up
-from nncore.plan.tiles import cut_layer, is_unbroken, sizes, whole
 from nncore.target.hierarchy import TiledOperand, TilePlan, TileProblem
+from nncore.transform.tiles import cut_layer, is_unbroken, sizes, whole
 
 MOST_TILES = 20_000
 _CYCLES_PER_TILE = 250
@@ -118,7 +119,7 @@ class _TileCosts:
             self.shares[number].append(np.reshape([share for share, _ in column], along))
             self.unbroken[number].append(np.reshape([unbroken for _, unbroken in column], along))
 
-    def _share(self, stream: TiledOperand, boxes: list[Box], full: list[Box], result: Box) -> tuple[float, bool]:
+    def _share(self, stream: TiledOperand, boxes: Sequence[Box], full: Sequence[Box], result: Box) -> tuple[float, bool]:
         layer = self.problem.layer
         if stream.slot is None:
             return math.prod(sizes(result)) / math.prod(self.shape), is_unbroken(result, self.shape)

@@ -2,48 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
-
 from nncore.ir import Node, Value
 from nncore.ir.access import Box
-from nncore.ops import Builder, Concat, Conv, Gather, Map, MatMul, Pad, Pick, Pool, Reduce, View, Window, constant_of
+from nncore.ops import Builder, Concat, Conv, Gather, Map, MatMul, Pad, Pool, Reduce, View, constant_of
 from nncore.transform.layers import is_product
 from nncore.transform.rewriter import Editor, Replacement, rule
 from nncore.transform.rules.constants import is_static_map
 from nncore.transform.rules.fusion import source_behind_moves
+from nncore.transform.tiles import cut, sizes, tile_of, whole
 
 TILED = Map, MatMul, Conv, Pool, Reduce, Gather, Pad, Concat
 
 
-def _cut(b: Builder, x: Value, box: Box) -> Value:
-    return b.view(x, [Pick(axis, stop - start, start) for axis, (start, stop) in enumerate(box)])
-
-
-def compute_tile(b: Builder, node: Node, tile: Box) -> Value | None:
+def compute_tile(b: Builder, node: Node, box: Box) -> Value | None:
     """A box of the node's result, from the boxes of its operands that its access map names."""
-    op, types = node.op, node.input_types
-    if isinstance(op, Conv) and op.groups > 1 and tile[-1] != (0, node.output.shape[-1]):
+    cuts_groups = isinstance(node.op, Conv) and node.op.groups > 1 and box[-1] != whole(node.output)[-1]
+    if cuts_groups or not (tile := tile_of(node, box)):
         return None
-    boxes = op.access(*types).boxes(types, tile)
-    inside = [
-        tuple((max(start, 0), min(stop, size)) for (start, stop), size in zip(box, each.fixed, strict=True))
-        for box, each in zip(boxes, types, strict=True)
-    ]
-    present = [all(start < stop for start, stop in box) for box in inside]
-    if not (any(present) if isinstance(op, Concat) else all(present)):
+    read = [(x, part) for x, part in zip(node.inputs, tile.boxes, strict=True) if all(sizes(part))]
+    if len(read) < (1 if isinstance(node.op, Concat) else len(node.inputs)):
         return None
-    beyond = [(first - start, stop - last) for (start, stop), (first, last) in zip(boxes[0], inside[0], strict=True)]
-    if isinstance(op, Pad):
-        op = dataclasses.replace(op, widths=tuple(beyond))
-    elif isinstance(op, Conv | Pool):
-        op = dataclasses.replace(op, windows=_padded(op.windows, beyond[1:-1] if isinstance(op, Conv) else beyond))
     b.origin = node.origin
-    return b.add(op, *(_cut(b, x, box) for x, box, read in zip(node.inputs, inside, present, strict=True) if read))
-
-
-def _padded(windows: Sequence[Window], widths: Sequence[tuple[int, int]]) -> tuple[Window, ...]:
-    return tuple(window._replace(before=a, after=z) for window, (a, z) in zip(windows, widths, strict=True))
+    return b.add(tile.op, *(cut(b, x, part) for x, part in read))
 
 
 def _worth_cutting(node: Node, tile: Box) -> bool:
@@ -100,7 +80,7 @@ def _through_layer(b: Editor, node: Node, tile: Box) -> Value | None:
     boxes = node.op.access(*node.input_types).boxes(node.input_types, tile)
     b.origin = node.origin
     return b.add(
-        node.op, *(total if x is totals[0] else _cut(b, x, box) for x, box in zip(node.inputs, boxes, strict=True))
+        node.op, *(total if x is totals[0] else cut(b, x, box) for x, box in zip(node.inputs, boxes, strict=True))
     )
 
 

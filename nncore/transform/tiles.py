@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from nncore.ir import Node, Value
+from nncore.ir import Node, Type, Value
 from nncore.ir.access import Box
 from nncore.ops import (
     Builder,
@@ -37,7 +38,7 @@ class Tile(NamedTuple):
     """`op`, on these boxes of the operands, gives the box of the result."""
 
     op: Op
-    boxes: list[Box]
+    boxes: Sequence[Box]
 
 
 def whole(value: Value) -> Box:
@@ -58,20 +59,26 @@ def cut(b: Builder, x: Value, box: Box) -> Value:
 
 def tile_of(node: Node, box: Box) -> Tile | None:
     """None if the op cannot compute that box, which is not empty, and no more."""
-    op = node.op
-    access = op.access(*node.input_types) if len(node.outputs) == 1 else None
-    if access is None or not node.inputs:
+    if len(node.outputs) != 1 or not node.inputs or node.op.bodies:
         return None
-    reached = access.boxes(node.input_types, box)
+    return _tile_of(node.op, node.input_types, whole(node.output), box)
+
+
+@lru_cache(maxsize=4096)
+def _tile_of(op: Op, operands: tuple[Type, ...], result: Box, box: Box) -> Tile | None:
+    access = op.access(*operands)
+    if access is None:
+        return None
+    reached = access.boxes(operands, box)
     boxes = [
-        tuple((_clip(start, size), _clip(stop, size)) for (start, stop), size in zip(each, x.type.fixed, strict=True))
-        for each, x in zip(reached, node.inputs, strict=True)
+        tuple((_clip(start, size), _clip(stop, size)) for (start, stop), size in zip(each, x.fixed, strict=True))
+        for each, x in zip(reached, operands, strict=True)
     ]
     before = [min(stop, 0) - min(start, 0) for start, stop in reached[0]]
     after = [a - b - pad for a, b, pad in zip(sizes(reached[0]), sizes(boxes[0]), before, strict=True)]
     match op:
         case Conv():
-            groups = sizes(boxes[0])[-1] // max(node.inputs[1].type.fixed[-1], 1)
+            groups = sizes(boxes[0])[-1] // max(operands[1].fixed[-1], 1)
             op = replace(op, windows=_padded(op.windows, before[1:-1], after[1:-1]), groups=groups)
             if boxes[1][0] != box[-1]:
                 return None
@@ -86,15 +93,15 @@ def tile_of(node: Node, box: Box) -> Tile | None:
             op = Reshape(sizes(box))
         case Cumulate() if box[op.axis][0] == 0:
             pass
-        case Sort() | Scatter() if box[op.axis] == whole(node.output)[op.axis]:
+        case Sort() | Scatter() if box[op.axis] == result[op.axis]:
             pass
-        case Fourier() if box[-2:] == whole(node.output)[-2:]:
+        case Fourier() if box[-2:] == result[-2:]:
             pass
         case Map() | MatMul() | Reduce() | Concat() | Gather():
             pass
         case _:
             return None
-    return Tile(op, boxes)
+    return Tile(op, tuple(boxes))
 
 
 def cut_layer(layer: Layer, box: Box) -> Tile | None:

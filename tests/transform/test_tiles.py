@@ -2,7 +2,7 @@ import numpy as np
 from support.random_graphs import assert_same, random_graph, random_inputs
 
 from nncore.golden import Golden
-from nncore.plan.tiles import tile_of
+from nncore.transform.tiles import tile_of
 
 
 def test_a_tile_equals_that_slice_of_the_whole():
