@@ -119,7 +119,9 @@ class _TileCosts:
             self.shares[number].append(np.reshape([share for share, _ in column], along))
             self.unbroken[number].append(np.reshape([unbroken for _, unbroken in column], along))
 
-    def _share(self, stream: TiledOperand, boxes: Sequence[Box], full: Sequence[Box], result: Box) -> tuple[float, bool]:
+    def _share(
+        self, stream: TiledOperand, boxes: Sequence[Box], full: Sequence[Box], result: Box
+    ) -> tuple[float, bool]:
         layer = self.problem.layer
         if stream.slot is None:
             return math.prod(sizes(result)) / math.prod(self.shape), is_unbroken(result, self.shape)
