@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)  # never changed, but a frozen one takes three times as long to make
 class Sum:
     """`constant + sum(factor * term)`, where a term is C text. Arithmetic gives a plain int once no term is left."""
 
@@ -61,7 +61,8 @@ def named(text: str) -> Sum:
 
 
 def bracketed(value: Int) -> str:
-    return f"({value})" if isinstance(value, Sum) and value != named(value.terms[0][0]) else str(value)
+    is_compound = isinstance(value, Sum) and (value.constant or len(value.terms) > 1 or value.terms[0][1] != 1)
+    return f"({value})" if is_compound else str(value)
 
 
 def times(a: Int, b: Int) -> Int:

@@ -192,8 +192,8 @@ def _carrier(writer: Writer, target: DType, source: DType, offset: int) -> str |
     isa = writer.isa
     found = [
         store.operands[1]
-        for store in isa
-        if store.name == "store" and store.operands[0] == pointer_type(target) and len(store.operands) == 2
+        for store in isa.named("store")
+        if store.operands[0] == pointer_type(target) and len(store.operands) == 2
         if Lane.of(store.operands[1]).dtype.itemsize >= target.itemsize and not Lane.of(store.operands[1]).planar
         if writer.can_load(source, store.operands[1])
         if not offset or (isa.find("add", *[store.operands[1]] * 2) and writer.can_splat(store.operands[1]))

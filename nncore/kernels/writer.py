@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Pointer(NamedTuple):
         return f"{self.base}[{self.offset}]"
 
 
+@cache
 def pointer_type(dtype: DType) -> str:
     return type_name(U8 if dtype == BOOL else dtype) + "*"
 
@@ -233,11 +234,11 @@ class Writer:
         return value
 
     def spell(self, name: str, *operands: Vector | Pointer, result: str = "") -> Vector:
-        instruction = self.isa.find(name, *(operand.type for operand in operands), result=result)
+        instruction = self.isa.find(name, *[operand.type for operand in operands], result=result)
         if instruction is None:
             raise Unfit(f"{self.isa.name} has no {name}({', '.join(operand.type for operand in operands)})")
         self.use(*instruction.needs)
-        return Vector(instruction.c.format(*(operand.text for operand in operands)), instruction.result)
+        return Vector(instruction.c.format(*[operand.text for operand in operands]), instruction.result)
 
     def word(self, name: str, *operands: Vector | Pointer, result: str = "") -> Vector:
         value = self.spell(name, *operands, result=result)

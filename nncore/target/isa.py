@@ -91,6 +91,13 @@ class Isa:
         """The instructions that have not been replaced."""
         return (instruction for by_result in self._by_operands.values() for instruction in by_result.values())
 
+    def named(self, name: str) -> list[Instruction]:
+        return self._by_name.get(name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Instruction]]:
+        return {name: [each for each in self if each.name == name] for name in {each.name for each in self}}
+
     @cached_property
     def _by_operands(self) -> dict[tuple[str, tuple[str, ...]], dict[str, Instruction]]:
         table: dict[tuple[str, tuple[str, ...]], dict[str, Instruction]] = {}

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Lane(NamedTuple):
     """How many members of one lane are neighbours in memory."""
 
     @staticmethod
+    @cache
     def of(name: str) -> Lane:
         found = re.fullmatch(r"([iuf])(8|16|32|64)(?:x(\d+))?([pws*]?)", name)
         if not found:

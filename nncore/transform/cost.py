@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from nncore.ir import Dim, Graph, Node, Value
+from nncore.ir import Dim, Graph, Node, Type, Value
 from nncore.ir.dims import bounds, maximum, product, substitute, symbol, symbols
 from nncore.ops import (
     Append,
@@ -68,10 +69,15 @@ def of_node(node: Node) -> Workload:
             return Workload(bytes_moved=2 * size_in_bytes(node.inputs[0]))
         case Reshape() | ReadState() | Sizes():
             return Workload()
-    products = op.access(*node.input_types).iterations if isinstance(op, Conv | MatMul) else 0
+    products = _iterations(op, node.input_types) if isinstance(op, Conv | MatMul) else 0
     if isinstance(op, Fourier):  # about the multiplications of a fast transform
         products = product(node.output.shape[:-2]) * 2 * op.complex_length * (op.complex_length - 1).bit_length()
     return Workload(products, sum(map(size_in_bytes, (*node.inputs, *node.outputs))))
+
+
+@lru_cache(maxsize=256)
+def _iterations(op: Conv | MatMul, operands: tuple[Type, ...]) -> Dim:
+    return op.access(*operands).iterations
 
 
 def of_graph(graph: Graph) -> Workload:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -59,8 +60,9 @@ def unit(dtype: DType) -> float:
 def estimate(value: Array, radius: Array, varies: bool = True) -> Estimate:
     """A NaN or an infinity gets no radius, and gives none to others."""
     dtype = radius_type(value.dtype)
-    radius = np.broadcast_to(np.asarray(radius, dtype), value.shape)
-    if not np.isfinite(radius.max(initial=0)):
+    radius = np.asarray(radius, dtype)
+    radius = radius if radius.shape == value.shape else np.broadcast_to(radius, value.shape)
+    if not math.isfinite(radius.max(initial=0)):
         radius = np.where(np.isfinite(value.astype(dtype)), np.nan_to_num(radius), 0)
     return Estimate(value, radius, varies) if is_float(value.dtype) or radius.any() else Estimate(value)
 

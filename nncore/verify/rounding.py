@@ -209,9 +209,10 @@ def _constant_size(part: Scalar, inputs: Sequence[Value], shape: tuple[int, ...]
     array = part.step() if part.name == "literal" else None
     if part.name == "argument":
         array = constant_of(inputs[part.detail])
-    if array is None or np.broadcast_shapes(array.shape, shape) != shape:
+    if array is None or any(own not in (1, size) for own, size in zip(array.shape, shape, strict=False)):
         return 0
-    return np.nan_to_num(np.abs(array, dtype=F64), posinf=0)
+    size = np.abs(array, dtype=F64)
+    return np.where(size < np.inf, size, 0)
 
 
 def _approximates(expression: Scalar) -> bool:

@@ -96,7 +96,7 @@ def products(writer: Writer, x: Factor, w: Factor, accumulator: DType, small_wei
     if accumulator != F32 and (accumulator.kind != "i" or accumulator.itemsize < 4 or None in (x.span, w.span)):
         raise Unfit(f"there is no dot product into {accumulator}")
     lane = "f32" if accumulator == F32 else "i32"
-    dots = [word for word in writer.isa if word.name == "dot" and word.operands[0] == lane]
+    dots = [word for word in writer.isa.named("dot") if word.operands[0] == lane]
     for dot in sorted(
         dots, key=lambda dot: (-Lane.of(dot.operands[2]).members, Lane.of(dot.operands[2]).dtype.itemsize)
     ):

@@ -75,7 +75,7 @@ def _cost(writer: Writer, winograd: Winograd) -> float:
     """
     problem, entries, patches = winograd.problem, winograd.entries, winograd.patches.geometry.pixels
     members = 1 if problem.accumulator == F32 else 2
-    planar = (word for word in writer.isa if word.name == "dot" and Lane.of(word.operands[2]).planar)
+    planar = (word for word in writer.isa.named("dot") if Lane.of(word.operands[2]).planar)
     steps = max((word.length for word in planar if Lane.of(word.operands[2]).dtype.itemsize == 4 // members), default=1)
     inputs, outputs = ceil_div(problem.channels, writer.lanes * members), ceil_div(problem.columns, writer.lanes)
     weight_vectors = entries * ceil_div(problem.channels, members) * outputs
