@@ -80,13 +80,15 @@ class Selector:
 
     def _choice(self, chain: tuple[Node, ...], context: Context, whole: bool = False) -> Choice:
         results = [node.output for node in chain[:-1]]
+        operands = [x for node in chain for x in node.inputs]
 
         def facts(x: Value) -> Hashable:
             if x in results:
                 return results.index(x)
             if isinstance(x.op, Constant):
                 return x.op
-            return x.type, tuple((bound.shape, bound.tobytes()) for bound in map(np.asarray, context.ranges(x) or ()))
+            ranges = tuple((bound.shape, bound.tobytes()) for bound in map(np.asarray, context.ranges(x) or ()))
+            return x.type, ranges, operands.index(x)  # code may read a repeated tensor through its first slot alone
 
         setting = context.target, context.goal, context.threaded, context.leeway(chain[0]), context.byte_price, whole
         known = self._known.setdefault(

@@ -140,3 +140,12 @@ def test_channel_sums_survive_the_greatest_bytes(target):
         results += [maker.b.reduce("add", x, [1, 2], dtype=I32), maker.b.pool("add", x, windows, I32)]
     program = compare(maker.b.finish(*results), maker.arrays, target)
     assert {step.choice.kernel for step in program.schedule.steps} == {"channel sums"}
+
+
+def test_a_layer_that_reads_one_tensor_twice_lends_no_code_to_one_that_reads_two():
+    maker = Maker(0)
+    b, (x, y, z, other) = maker.b, (maker.tensor(F32, [4, 20]) for _ in range(4))
+    pairs = (x, x), (y, z), (other, other)
+    results = [b.apply("sub", first, b.reduce("max", second, [1])) for first, second in pairs]
+    program = compare(b.finish(*results), maker.arrays, "generic")
+    assert [step.choice.kernel for step in program.schedule.steps] == ["rows"] * 3
