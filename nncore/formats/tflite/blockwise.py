@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nncore.formats.tflite.model import BlockScales
+from nncore.formats.tflite.node import require
 from nncore.ir import Value
 from nncore.ir.types import F32
 from nncore.ops import Builder, Scalar
@@ -35,5 +36,6 @@ class Blockwise:
     def product(self, b: Builder, x: Value) -> Value:
         """`x` times the transpose of these weights, `[outputs, inputs]`."""
         size = int(self.stored.shape[1]) // self.blocks.scales.shape[1]
-        w = b.array(self.stored, "the weights").T
-        return block_product(b, b.cast(x, F32), w, self.blocks.scales.T, self.blocks.zeros.T, size)
+        w, zeros = b.array(self.stored, "the weights").T, self.blocks.zeros.T
+        require((zeros.astype(w.dtype).astype(zeros.dtype) == zeros).all(), "a zero point is out of range")
+        return block_product(b, b.cast(x, F32), w, self.blocks.scales.T, zeros, size)

@@ -21,6 +21,7 @@ from support.tflite_models import (
     write,
 )
 
+from nncore.errors import ModelError
 from nncore.formats import load
 from nncore.ops import Conv, Map, MatMul, Repeat, constant_of
 from nncore.ops.requantize import match_requantization
@@ -160,6 +161,12 @@ def test_blockwise_weights_stay_narrow(has_zeros):
     lookup = write(single("EMBEDDING_LOOKUP", [Tensor("int32", (2,)), w], Tensor("float32")))
     assert_same(on_golden(lookup, [[np.int32([4, 1])]]), [[real[[4, 1]]]])
     assert_same(on_golden(write(single("DEQUANTIZE", [w], Tensor("float32"))), [[]]), [[real]])
+
+
+def test_a_blockwise_zero_point_does_not_wrap():
+    w = const(np.ones((1, 64)), INT4, blocks=(32, const([[1, 1]], "float16"), const([[0, 12]])))
+    with pytest.raises(ModelError, match="zero point is out of range"):
+        load(write(single("FULLY_CONNECTED", [Tensor("float32", (1, 64)), w], Tensor("float32"), "FullyConnected")))
 
 
 def test_a_zero_state_may_have_the_scale_0():
