@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Format", "ImportOptions", "load", "read_outline"]
 
-_FLATBUFFER_IDENTIFIERS = (b"TFL3", b"CIR0")
+FLATBUFFER_IDENTIFIERS = (b"TFL3", b"CIR0")
 _C_ARRAY = re.compile(rb"[^\0\x08]{,4096}?\][^=;\0]{,200}=\s*[{\"]")
 _C_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".ino"
 _PICKLE = "a pickle, which nncore never opens; export the model with torch.export or skl2onnx"
@@ -88,7 +88,7 @@ def _parse(content: Any, files: ModelFiles | None, signature: str | None, format
         for each in formats:
             if each.recognises(content):
                 return ParsedModel(None, partial(each.load, content))
-        if content[4:8] in _FLATBUFFER_IDENTIFIERS:
+        if content[4:8] in FLATBUFFER_IDENTIFIERS:
             from nncore.formats.tflite import parse_tflite
 
             return parse_tflite(content, signature)

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 
 from nncore.errors import ModelError
+from nncore.formats import FLATBUFFER_IDENTIFIERS
 from nncore.limits import MOST_TEXT_BYTES, check_bytes
 
 _OPEN_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+'
@@ -30,7 +31,7 @@ def model_in_source(source: bytes) -> bytes:
     for start in re.finditer(rb"\b\w++\s*+\[", code):
         if match := _ARRAY.match(code, start.start()):
             content = _of_strings(match[3]) if match[3] else _of_numbers(match[2])
-            if content[4:8] in (b"TFL3", b"CIR0") or _ONNX_START.match(content):
+            if content[4:8] in FLATBUFFER_IDENTIFIERS or _ONNX_START.match(content):
                 models[content] = match[1].decode()
     if not models:
         raise ModelError("no whole array in it holds a model; give the source file that lists the bytes, in UTF-8")

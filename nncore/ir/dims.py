@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -130,6 +130,7 @@ class Expr:
 
 
 Dim: TypeAlias = int | Expr
+_Size = TypeVar("_Size", int, Dim)
 
 
 def symbol(name: str, limits: tuple[int, int] | None = None) -> Expr:
@@ -231,7 +232,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return total
 
 
-def ceil_div(dim: Dim, divisor: Dim) -> Dim:
+def ceil_div(dim: _Size, divisor: _Size) -> _Size:
     return (dim + divisor - 1) // divisor
 
 

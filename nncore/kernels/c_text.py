@@ -16,8 +16,8 @@ from nncore.ir.types import F32, F64, limits
 
 _PER_LINE, _WORDS_PER_LINE = 24, 12
 _MOST_BYTES_AS_NUMBERS = 1024
-_PIECE_BYTES = 8 * _WORDS_PER_LINE * 4096
 """Nobody reads a longer array, and as 64-bit words it is written and compiled many times faster."""
+_PIECE_BYTES = 8 * _WORDS_PER_LINE * 4096
 
 
 def c_type(dtype: DType) -> str:

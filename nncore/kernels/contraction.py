@@ -88,7 +88,7 @@ class Contraction:
             return Contraction(geometry, 1, columns, inputs, weights, op.accumulator, 1, columns)
         sizes = layer.node.output.type.fixed[:-2]
         geometry = Geometry(math.prod(sizes), (Axis.of(x_shape[-2]),), x_shape[-1])
-        batch = sizes, tuple(dense_strides(x_shape)[:-2]), tuple(dense_strides(w_shape)[:-2])
+        batch = sizes, dense_strides(x_shape)[:-2], dense_strides(w_shape)[:-2]
         return Contraction(
             geometry, 1, columns, inputs, Factor(w.dtype, op.w_zero, w_span), op.accumulator, 1, columns, *batch
         )

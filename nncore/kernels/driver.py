@@ -19,7 +19,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from nncore.ir import Array
-from nncore.kernels.index import Int, ceil_div, larger, named, quotient, round_up, smaller
+from nncore.ir.dims import ceil_div, round_up
+from nncore.kernels.index import Int, even_part, larger, named, quotient, smaller
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.overlap import in_place_margins, margin_in_steps, row_major_margin
 from nncore.kernels.writer import Pointer, Writer, shares
@@ -147,8 +148,8 @@ def _narrowed(kernel: Microkernel, context: Context) -> Blocking:
     if not unit or context.longest_call == math.inf or (cycles := kernel.panel_cycles()) <= 2 * context.longest_call:
         return blocking
     units = ceil_div(blocking.width, unit)
-    panels = ceil_div(units, max(int(units * context.longest_call / cycles), 1))
-    return replace(blocking, width=min(ceil_div(units, panels) * unit, blocking.width))
+    most = max(int(units * context.longest_call / cycles), 1)
+    return replace(blocking, width=min(even_part(units, most) * unit, blocking.width))
 
 
 def _among_cores(kernel: Microkernel, cores: int, products: int) -> Blocking:

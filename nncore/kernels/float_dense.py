@@ -16,12 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import F32
 from nncore.kernels.c_text import block
 from nncore.kernels.choice import Unfit, cheapest, declining, remembered, scratch_factor, searched_once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts, drive
-from nncore.kernels.index import Int, ceil_div
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, PixelBlock, Reads
 from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route

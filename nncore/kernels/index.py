@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from nncore.ir.dims import ceil_div
+from nncore.ir.types import row_major_strides
+
 
 @dataclass(unsafe_hash=True, slots=True)  # never changed, but a frozen one takes three times as long to make
 class Sum:
@@ -98,26 +101,14 @@ def quotient(value: Int, divisor: int, most: int) -> Int:
     return value // divisor
 
 
-def ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
-
-
-def round_up(size: int, step: int) -> int:
-    return ceil_div(size, step) * step
-
-
 def even_part(total: int, most: int) -> int:
     """The size of the fewest parts of at most `most` that are as equal as can be."""
     return ceil_div(total, ceil_div(total, most))
 
 
-def dense_strides(shape: Sequence[int]) -> list[int]:
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     """Row-major, and 0 on an axis of size 1, so that it broadcasts."""
-    strides, stride = [], 1
-    for size in reversed(shape):
-        strides.append(stride if size != 1 else 0)
-        stride *= size
-    return strides[::-1]
+    return tuple(stride * (size != 1) for size, stride in zip(shape, row_major_strides(shape), strict=True))
 
 
 def merged(sizes: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:

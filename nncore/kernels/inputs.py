@@ -13,8 +13,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from nncore.ir import DType
+from nncore.ir.dims import ceil_div, round_up
 from nncore.kernels.contraction import Contraction
-from nncore.kernels.index import Int, ceil_div, larger, merged, offset_of, quotient, round_up, smaller
+from nncore.kernels.index import Int, larger, merged, offset_of, quotient, smaller
 from nncore.kernels.staging import BoxAxis, Staging
 from nncore.kernels.window import Axis, Geometry, coordinates, inside, strides_of
 from nncore.kernels.writer import Pointer, Writer

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nncore.ir import Array, DType
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import U8
-from nncore.kernels.index import ceil_div, round_up
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nncore.ir import Array
-from nncore.ir.types import F32, I32, U8
+from nncore.ir.dims import ceil_div, round_up
+from nncore.ir.types import I32, U8
 from nncore.kernels.c_text import c_type
 from nncore.kernels.contraction import Contraction
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.packing import Packing
-from nncore.kernels.staging import COPY_WORDS, convert
+from nncore.kernels.staging import COPY_WORDS, convert, converted
 from nncore.kernels.writer import Pointer, Writer, count_of
-from nncore.ops.scalar import argument
 from nncore.target import Helper
 
 Route: TypeAlias = Literal["in place", "copied", "widened"]
@@ -220,8 +220,7 @@ class VaryingPanels(Panels):
     ) -> list[str]:
         """One channel's share of the step that starts at this depth. Returns the weights as they were."""
         writer, problem, (column, k) = self.writer, self.problem, at
-        wide = argument(0, source.dtype).cast(F32 if target.dtype == F32 else I32)
-        stored = (wide + self.offset if self.offset else wide).cast(target.dtype)
+        stored = converted(source.dtype, target.dtype, self.offset)
         source += column * problem.column_stride
         weights = [writer.element("weight", source + (k + n) * problem.depth_stride) for n in range(present)]
         for member, weight in enumerate(weights):

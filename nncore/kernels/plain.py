@@ -63,7 +63,7 @@ class _Plain:
         lines += self.printer.assignment(f"out[{self.nest.text(self.out)}]", self.layer.epilogue, arguments)
         splits = context.shares(bounds(self.access.iterations)[1], LEAST_SHARED) and self.nest.share(self.outer)
         body, fails = "\n".join(self.nest.around(self.outer, lines)), isinstance(self.op, Gather)
-        return Code(body, self.constants, self.printer.helpers, margins=self._leads(), splits=splits, fails=fails)
+        return Code(body, self.constants, self.printer.helpers, margins=self._margins(), splits=splits, fails=fails)
 
     def _far_first(self, loop: Loop) -> int:
         return -sum(abs(bounds(step)[1]) for each, step in self.places[0].terms if each is loop)
@@ -114,7 +114,7 @@ class _Plain:
         ]
         return [block(f"if ({' && '.join(tests)})", lines)] if tests else lines
 
-    def _leads(self) -> dict[int, int]:
+    def _margins(self) -> dict[int, int]:
         """Only between types that C lets alias: a compiler may reorder accesses to others."""
         output, margins = self.layer.output.type, {}
         is_fixed = all(x.type.is_fixed for x in (*self.layer.inputs, self.layer.output))

@@ -11,6 +11,7 @@ from nncore.ir import Graph, Node
 from nncore.kernels.choice import BYTE_PRICE
 from nncore.ops import Conv, MatMul
 from nncore.target import Context, Layer
+from nncore.transform.cost import macs
 
 _USABLE_SHARE = 0.85
 """Of the bytes that are free during a layer, which seldom lie all in one piece."""
@@ -34,7 +35,7 @@ def priced_contexts(
         (layer for layer in layers if isinstance(layer.op, Conv | MatMul)), key=lambda layer: -in_use[layer.node]
     )
     contexts: dict[Node, Context] = {}
-    work = sum(map(_work, products)) or 1
+    work = sum(macs(layer.node) for layer in products) or 1
     uses = work // max(sum(int(layer.inputs[1].type.size) for layer in products), 1)
     byte_price = min(uses + 0.5, _SPEED_BYTE_PRICE) if context.goal == "speed" else BYTE_PRICE[context.goal]
     flash = context.target.chip.flash
@@ -43,7 +44,7 @@ def priced_contexts(
         products, lambda layer: _rounded(int((peak - in_use[layer.node]) * _USABLE_SHARE))
     ):
         level = list(alike)
-        share = max(sum(map(_work, level)) / work, _LEAST_WORK_SHARE)
+        share = max(sum(macs(layer.node) for layer in level) / work, _LEAST_WORK_SHARE)
         price = 1 / _rounded(int(max(peak, _LEAST_ARENA) * share))
         own = replace(context, spare_ram=free + added if context.goal == "speed" else 0, ram_price=price)
         needed = max(scratch(layer, own) for layer in _some_of_each_shape(level))
@@ -60,12 +61,6 @@ def _some_of_each_shape(layers: Iterable[Layer]) -> Iterator[Layer]:
         seen[shape] += 1
         if seen[shape] <= _MOST_ALIKE:
             yield layer
-
-
-def _work(layer: Layer) -> int:
-    weights = layer.inputs[1].type.fixed
-    depth = layer.inputs[1].type.size // max(weights[0], 1) if isinstance(layer.op, Conv) else weights[-2]
-    return int(layer.output.type.size * depth)
 
 
 def _ram_in_use(graph: Graph, layers: Sequence[Layer]) -> dict[Node, int]:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.ir import DType
+from nncore.ir.dims import round_up
 from nncore.ir.types import F32, I32
 from nncore.kernels.c_text import number
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import Int, larger, round_up, smaller
+from nncore.kernels.index import Int, larger, smaller
 from nncore.kernels.window import inside
 from nncore.kernels.writer import Pointer, Writer, pointer_type
+from nncore.ops import Scalar
 from nncore.ops.scalar import argument
 from nncore.target import Helper
 from nncore.target.words import Lane
@@ -136,6 +138,11 @@ def _is_line(axis: BoxAxis, run: int) -> bool:
     return axis.step == 1 and axis.source_stride == axis.target_stride == run
 
 
+def converted(source: DType, target: DType, offset: int) -> Scalar:
+    wide = argument(0, source).cast(F32 if target == F32 else I32)
+    return (wide + offset if offset else wide).cast(target)
+
+
 def convert(writer: Writer, target: Pointer, source: Pointer, size: Int, offset: int = 0) -> None:
     """Copies elements, adds `offset` to each, and changes their type to one that holds the results."""
     if size == 0:
@@ -153,8 +160,7 @@ def convert(writer: Writer, target: Pointer, source: Pointer, size: Int, offset:
         )
 
     def move_element(at: Int) -> None:
-        wide = argument(0, source.dtype).cast(F32 if target.dtype == F32 else I32)
-        value = writer.scalar((wide + offset if offset else wide).cast(target.dtype), {0: (source + at).element})
+        value = writer.scalar(converted(source.dtype, target.dtype, offset), {0: (source + at).element})
         writer.line(f"{(target + at).element} = {value};")
 
     _cover(writer, size, carrier, move_vector, move_element)

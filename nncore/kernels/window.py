@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import overload
 
+from nncore.ir.types import row_major_strides
 from nncore.kernels.choice import Unfit
 from nncore.kernels.index import Int, quotient
 from nncore.ops import Pool, Window
@@ -168,12 +169,12 @@ class Geometry:
 
 
 def strides_of(lengths: Sequence[int], channels: int) -> list[int]:
-    return [math.prod(lengths[axis + 1 :]) * channels for axis in range(len(lengths))]
+    return row_major_strides([*lengths, channels])[:-1]
 
 
 def coordinates(position: Int, sizes: Sequence[int]) -> list[Int]:
     """Of element number `position`, in row-major order."""
-    places = [quotient(position, stride, math.prod(sizes) - 1) for stride in strides_of(sizes, 1)]
+    places = [quotient(position, stride, math.prod(sizes) - 1) for stride in row_major_strides(sizes)]
     return [place - outer * size for outer, place, size in zip([0, *places], places, sizes, strict=False)]
 
 

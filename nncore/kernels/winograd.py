@@ -23,11 +23,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from nncore.ir import Array
-from nncore.ir.types import F32, F64
+from nncore.ir.dims import ceil_div
+from nncore.ir.types import F32, F64, row_major_strides
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction
-from nncore.kernels.index import Int, ceil_div, smaller
-from nncore.kernels.window import Axis, Geometry, coordinates, strides_of
+from nncore.kernels.index import Int, smaller
+from nncore.kernels.window import Axis, Geometry, coordinates
 from nncore.kernels.writer import Writer
 
 _WHOLE_POINTS = {4: (1,), 6: (1, 2)}
@@ -96,9 +97,9 @@ class Interpolation:
         return math.ceil(max(np.abs(polyfromroots(roots)).sum() for roots in others))
 
     @property
-    def row_factors(self) -> list[int]:
-        """What each row of `weights` times `scale` is a multiple of, with the sign of its first tap."""
-        return [int(next(filter(None, row)) * self.scale) for row in self.weights]
+    def row_factors(self) -> Array:
+        """What `transform_weights` leaves out of each row of `weights`: its first tap that is not 0."""
+        return np.array([next(filter(None, row)) for row in self.weights])
 
     @cached_property
     def weight_growth(self) -> int:
@@ -219,14 +220,13 @@ class Winograd:
     @property
     def entry_factors(self) -> Array:
         """What `Interpolation.transform_weights`, on every axis, leaves out of each entry of `transformed_weights`."""
-        firsts = [np.array([next(filter(None, row)) for row in axis.weights]) for axis in self.axes]
-        return (reduce(np.kron, firsts) * self.scale).astype(F64)
+        return (reduce(np.kron, [axis.row_factors for axis in self.axes]) * self.scale).astype(F64)
 
     def place(self, writer: Writer, image: Int, patch: Int) -> tuple[Int, list[Int]]:
         """The row of a patch's first output among all, and how many of its outputs exist on each axis."""
         geometry = self.problem.geometry
         row, extents = image * geometry.pixels, []
-        places = coordinates(patch, self.patches.geometry.positions), strides_of(geometry.positions, 1)
+        places = coordinates(patch, self.patches.geometry.positions), row_major_strides(geometry.positions)
         for at, stride, size, length in zip(*places, self.outputs, geometry.positions, strict=True):
             corner = writer.integer("corner", at * size)
             row += corner * stride

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nncore.ir import Array, DType
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import BOOL, F32, I32, U8
 from nncore.kernels.c_text import c_type, number, share_bounds
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import Int, bracketed, ceil_div, named, smaller
+from nncore.kernels.index import Int, bracketed, named, smaller
 from nncore.kernels.scalar_c import ScalarPrinter
 from nncore.ops import Scalar
 from nncore.target import Code, Context, Helper

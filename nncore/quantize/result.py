@@ -12,6 +12,7 @@ from nncore.golden import Golden
 from nncore.ir import Array, Graph, Value
 from nncore.ir.types import is_float
 from nncore.ops import constant_of
+from nncore.ops.control import nodes_within
 from nncore.quantize.marking import Marking
 from nncore.quantize.quality import decibels, energies
 from nncore.transform.integer import lower
@@ -75,10 +76,8 @@ class Quantized:
 
 def float_layers(graph: Graph) -> Iterator[str]:
     """The layers that touch a float."""
-    for node in graph:
+    for node in nodes_within(graph):
         expression = getattr(node.op, "expression", None)
         dtypes = [part.dtype for part in (*node.outputs, *(expression.walk() if expression else ()))]
         if node.inputs and any(map(is_float, dtypes)) and any(constant_of(x) is None for x in node.inputs):
             yield node.origin.name if node.origin else node.op.kind
-        for body in node.op.bodies:
-            yield from float_layers(body)

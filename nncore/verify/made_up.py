@@ -11,6 +11,7 @@ from nncore.ir import Array, Graph, Value
 from nncore.ir.lengths import size_at
 from nncore.ir.types import arithmetic_type, is_float, is_integer, limits
 from nncore.ops import Concat, Map, Pad, Reshape, Scalar, View
+from nncore.ops.control import nodes_within
 from nncore.verify.lengths import made_up_lengths
 
 KINDS = ("full", "gentle", "extremes", "lowest", "highest", "zero")
@@ -40,11 +41,7 @@ def with_small_indices(sample: Sequence[Array]) -> list[Array]:
 
 def _parts(graph: Graph) -> Iterator[Scalar]:
     """Of every expression, also inside loops and branches."""
-    for node in graph:
-        if isinstance(node.op, Map):
-            yield from node.op.expression.walk()
-        for body in node.op.bodies:
-            yield from _parts(body)
+    return (part for node in nodes_within(graph) if isinstance(node.op, Map) for part in node.op.expression.walk())
 
 
 def _quantises(graph: Graph) -> bool:

@@ -181,11 +181,11 @@ def full_fields():
     return layers
 
 
-def large_layers(seed, count=4):
+def large_layers(seed):
     """Random ones, with pixels enough to repay blocks, staging and Winograd's method."""
     layers = Layers(seed)
     random = layers.random
-    for number in range(count):
+    for number in range(4):
         sizes = random.integers(5, 19, 2) if random.random() < 0.75 else random.integers(30, 150, 1)
         stride, channels = random.choice([1, 1, 1, 2]), random.choice([3, 8, 12, 13, 16, 24])
         taps = random.choice([1, 2, 3, 3, 3, 3, 3, 5], len(sizes) if random.random() < 0.3 else 1)

@@ -13,6 +13,7 @@ from nncore.errors import Error
 from nncore.golden import Golden
 from nncore.ir.types import is_float
 from nncore.ops import Constant, Conv, Map, Pool, Reduce, Scalar, View
+from nncore.ops.control import nodes_within
 from nncore.ops.scalar import literal
 from nncore.toolchain.harness import build_harness
 from nncore.verify.made_up import made_up_samples
@@ -56,14 +57,6 @@ def _geometry(op):
             yield "other geometry", View((*op.picks[:axis], flipped, *op.picks[axis + 1 :]))
 
 
-def _nodes(graph):
-    """Those inside loops and branches too."""
-    for node in graph:
-        yield node
-        for body in node.op.bodies:
-            yield from _nodes(body)
-
-
 def _with_op(graph, old, new):
     return graph.copy(None, lambda op: new if op is old else op.with_bodies(lambda body: _with_op(body, old, new)))
 
@@ -71,7 +64,7 @@ def _with_op(graph, old, new):
 def mutants(prepared, count, rng):
     """Up to `count` of each kind: the kind, the place, and the graph."""
     found, taken = [], Counter()
-    for node in _nodes(prepared):
+    for node in nodes_within(prepared):
         found += [(node, *fault) for kind in (_constants, _expressions, _geometry) for fault in kind(node.op)]
     for index in rng.permutation(len(found)):
         node, kind, op = found[index]

@@ -109,8 +109,6 @@ class SubgraphRecord:
 
 def read_model(data: bytes, signature: str | None = None) -> tuple[list[SubgraphRecord], SubgraphRecord]:
     """The subgraphs, and the one that is to run."""
-    if data[4:8] not in schema.FORMATS:
-        raise ModelError("this is not a TFLite or Circle model: it lacks the identifier TFL3 or CIR0")
     reader = _Reader(data, schema.FORMATS[data[4:8]])
     subgraphs = list(map(reader.subgraph, reader.subgraphs))
     if not subgraphs:

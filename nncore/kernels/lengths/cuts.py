@@ -11,9 +11,8 @@ from typing import NamedTuple
 from nncore.ir import Expr, Graph, Node, Type, Value
 from nncore.ir.access import WHOLE, Access, Index, Loop, Read, Write
 from nncore.ir.access import loop as loop_of
-from nncore.ir.dims import bounds, product, symbols
+from nncore.ir.dims import bounds, ceil_div, product, symbols
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import ceil_div
 from nncore.ops import Builder, Call, Constant, Conv, Fourier, Map, MatMul, Op, Pool, Reduce, Sort, Window, constant_of
 from nncore.ops.composites import BLOCK_PRODUCT, block_product
 from nncore.target import Context, Layer

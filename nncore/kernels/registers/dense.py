@@ -15,11 +15,12 @@ from typing import Literal
 
 import numpy as np
 
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import I8, I32, U8
 from nncore.kernels.choice import Unfit, cheapest, refined, scratch_factor, searched_once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts, drive
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, Method, PixelBlock, Reads
 from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route, VaryingPanels
@@ -280,8 +281,8 @@ class _RegisterDense(Microkernel):
         order = np.arange(tile.depth) if mac.direct else gathered_order(self.plan.inputs.reads, mac.step)
         weights = np.zeros((problem.outputs, tile.steps, mac.step), mac.w_type)
         weights.reshape(problem.outputs, -1)[:, : tile.depth] = problem.matrix[:, order] + mac.w_shift
-        bias = self.fitted.bias + (problem.zero_correction(problem.x.zero + mac.x_shift) << tile.epilogue.gain)
-        ends = tile.ends(bias - (mac.excess(weights) << tile.epilogue.gain - mac.gain), self.fitted.table)
+        bias, rows = self.fitted.numbers(problem, problem.x.zero + mac.x_shift)
+        ends = tile.ends(bias - (mac.excess(weights) << tile.epilogue.gain - mac.gain), rows)
         packed = tile.packing.pack(mac.encoded(weights).reshape(problem.outputs, -1), problem.groups, None, *ends)
         route: Route = "copied" if self.plan.copied else "in place"
         return Panels(self.writer, tile.packing, packed, problem.columns, route, self.plan.copied)

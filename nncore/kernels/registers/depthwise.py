@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import I8, I16, I32, I64, limits
 from nncore.kernels.choice import Unfit, cheapest, refined, scratch_factor
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, even_part, round_up
+from nncore.kernels.index import Int, even_part
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.panels import Panels
 from nncore.kernels.registers.accumulators import bursts
@@ -165,8 +166,8 @@ class _RegisterDepthwise(Microkernel):
     def start(self) -> None:
         writer, problem, kernel, fitted = self.writer, self.problem, self.kernel, self.fitted
         order = np.arange(problem.outputs).reshape(problem.groups, -1).T.ravel()
-        bias = (fitted.bias + (problem.zero_correction(problem.x.zero) << kernel.epilogue.gain))[order, None]
-        table = np.broadcast_to(fitted.table, (problem.outputs, kernel.epilogue.row_words))[order]
+        bias, table = fitted.numbers(problem, problem.x.zero)
+        bias, table = bias[order, None], table[order]
         by_tap = problem.matrix[order].reshape(problem.outputs, kernel.rows, -1).sum(1, I64)
         elements = np.add.outer(
             [self.columns.element(edge, 0) for edge in kernel.edges],

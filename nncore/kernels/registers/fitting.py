@@ -35,11 +35,17 @@ __attribute__((used)) void SELF(uint32_t *slots) {{
 
 @dataclass(frozen=True, eq=False)
 class FittedEpilogue:
-    """A epilogue, with the numbers that make it exact for one layer."""
+    """An epilogue, with the numbers that make it exact for one layer."""
 
     epilogue: RegisterEpilogue
     bias: Array
     table: Array
+    """A row for each channel, or one for all."""
+
+    def numbers(self, problem: Contraction, zero: int) -> tuple[Array, Array]:
+        """Each channel's bias, for inputs in which this zero point stays, and its row of the table."""
+        rows = np.broadcast_to(self.table, (problem.outputs, self.table.shape[1]))
+        return self.bias + (problem.zero_correction(zero) << self.epilogue.gain), rows
 
 
 def plain_sums(channels: int) -> FittedEpilogue:
@@ -90,8 +96,8 @@ def fit_clipped_line(rule: Requantization, problem: Contraction) -> ClippedLine 
     )
     for fitted, digits, bits in fits:
         if fitted:
-            span, offset, *rest = np.broadcast_to(fitted.table, (problem.outputs, fitted.table.shape[1])).T
-            bias = np.broadcast_to(fitted.bias, problem.outputs)
+            bias, rows = fitted.numbers(problem, 0)
+            span, offset, *rest = rows.T
             return ClippedLine(
                 bias, span, tuple(rest[:digits]), bits, offset, tuple(rest[digits:]), rule.dtype.kind == "i"
             )

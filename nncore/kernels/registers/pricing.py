@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nncore.ir.dims import ceil_div
 from nncore.kernels.driver import Blocking
-from nncore.kernels.index import ceil_div
 from nncore.kernels.registers.assembler import Function, Machine, OutOfRegisters
 
 HELD = range(6)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncore.ir import Array, DType
+from nncore.ir.dims import round_up
 from nncore.ir.types import I8, I32, U8
 from nncore.kernels.choice import remembered
-from nncore.kernels.index import round_up
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.accumulators import Accumulators, bursts
 from nncore.kernels.registers.assembler import Assembler, Function, Local, Machine, Register

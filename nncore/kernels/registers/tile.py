@@ -53,7 +53,7 @@ class RegisterTile:
     def ends(self, bias: Array, table: Array) -> tuple[list[Array], list[Array]]:
         """The head and the tail for `packing`."""
         if self.mac.finishes_by_channel:
-            return [], [np.column_stack([bias, np.broadcast_to(table, (len(bias), table.shape[1]))])]
+            return [], [np.column_stack([bias, table])]
         rows = table[0] if self.epilogue.shared else table
         return ([], [bias[:, None], rows]) if self.bias_comes_last else ([bias[:, None]], [rows])
 

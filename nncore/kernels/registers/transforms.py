@@ -137,8 +137,7 @@ def pass_of(axis: Interpolation, side: Side, shifts: bool) -> Pass:
     count = axis.taps if side == "weights" else axis.size
     tracer, values = _Tracer(count, shifts), [_Multiple(number) for number in range(count)]
     if side == "outputs":
-        scaled = [tracer.times(factor, value) for factor, value in zip(axis.row_factors, values, strict=True)]
-        results = axis.transform_outputs(tracer, scaled)
+        results = axis.transform_outputs(tracer, list(map(tracer.times, axis.row_factors * axis.scale, values)))
     else:
         results = (axis.transform_weights if side == "weights" else axis.transform_inputs)(tracer, values)
     numbers = tuple(map(tracer.whole, results))

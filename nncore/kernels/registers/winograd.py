@@ -12,11 +12,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import I8, I16, I32, U8, limits
 from nncore.kernels.choice import Unfit, cheapest, refined, scratch_factor, searched_once
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, block_counts
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import Packing, padded_runs, words
 from nncore.kernels.panels import Panels
@@ -212,7 +213,7 @@ def _is_exact(winograd: Winograd, epilogue: RegisterEpilogue) -> bool:
     problem = winograd.problem
     if problem.x.dtype.itemsize > 1 or not within(problem.w.centred_span, limits(I8)):
         return False
-    x_size = max(map(abs, [*limits(problem.x.dtype)]))
+    x_size = max(map(abs, limits(problem.x.dtype)))
     w_size = max(map(abs, problem.w.centred_span)) * math.prod(axis.weight_growth for axis in winograd.axes)
     # With enough gain, the multiple of a total may wrap just as the epilogue's input does.
     whole = epilogue.gain >= winograd.twos or x_size * problem.weight_sizes.max() < 2**31 >> winograd.twos
@@ -237,10 +238,8 @@ class RegisterWinograd(Microkernel):
         places = padded_runs(taps, problem.channels, unit).reshape(taps, -1, unit).swapaxes(0, 1).ravel()
         packing = Packing(I8, 1, len(places))
         self.plain = Panels(writer, packing, packing.pack(problem.matrix, places=places), problem.columns, "in place")
-        gain, table = plan.epilogue.gain, self.fitted.table
-        factor = np.full(problem.outputs, (winograd.inverse << max(gain - winograd.twos, 0)) % 2**32)
-        bias = self.fitted.bias + (problem.zero_correction(problem.x.zero) << gain)
-        numbers = np.column_stack([factor, bias, np.broadcast_to(table, (problem.outputs, table.shape[1]))])
+        factor = np.full(problem.outputs, (winograd.inverse << max(plan.epilogue.gain - winograd.twos, 0)) % 2**32)
+        numbers = np.column_stack([factor, *self.fitted.numbers(problem, problem.x.zero)])
         self.numbers, self.row_words = writer.constant("numbers", words(numbers).view(I32)), numbers.shape[1]
         self.patches = writer.scratch("patches", U8, plan.tiles * self.inputs.nbytes)
         reused = self.blocking.reused

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from nncore.ir import Array, DType, Node, Value
 from nncore.ir.types import I8, I16, I32, U8, U16, is_integer, limits, row_major_strides
 from nncore.kernels.choice import BYTE_PRICE
+from nncore.kernels.index import dense_strides
 from nncore.kernels.overlap import row_major_margin
 from nncore.kernels.rows.groups import constant_positions
 from nncore.ops import Gather, Map, Pool, Reduce, Scalar, View, constant_of
@@ -66,7 +66,7 @@ class RowProblem:
             self._elements[node.output] = self._computed(node)
         result = self._elements[layer.output]
         self._sweep(result if reduction else self._tabulated(result))
-        self.out = Strided("out", self._strides(layer.output.type.fixed))
+        self.out = Strided("out", dense_strides(layer.output.type.fixed))
         self._join_axes()
 
     @property
@@ -93,12 +93,9 @@ class RowProblem:
         self.tensors |= {part: tensor} if tensor else {}
         return part
 
-    def _strides(self, shape: Sequence[int]) -> tuple[int, ...]:
-        return tuple(stride * (size > 1) for size, stride in zip(shape, row_major_strides(tuple(shape)), strict=True))
-
     def _element(self, x: Value) -> Scalar:
         if x not in self._elements:
-            part = self._argument(x.dtype, Strided(f"in{self.layer.inputs.index(x)}", self._strides(x.type.fixed)))
+            part = self._argument(x.dtype, Strided(f"in{self.layer.inputs.index(x)}", dense_strides(x.type.fixed)))
             array = constant_of(x)
             ends = self._context.ranges(x) if array is None else (array, array)
             if ends and (is_integer(x.dtype) or (x.dtype.kind == "f" and np.isfinite(ends[0]).all())):
@@ -121,7 +118,7 @@ class RowProblem:
             if node not in self._reused or sum(map(effort, node.op.expression.walk())) < _LEAST_KEPT_EFFORT:
                 return element
             row = [size if axis in self._axes else 1 for axis, size in enumerate(self._shape)]
-            kept = self._argument(element.dtype, Strided(f"{KEPT}{self._count}", self._strides(row)))
+            kept = self._argument(element.dtype, Strided(f"{KEPT}{self._count}", dense_strides(row)))
             self._kept[kept] = element
             return kept
         dtype = node.output.dtype
@@ -161,7 +158,7 @@ class RowProblem:
         operands[varying[0].detail] = np.arange(256, dtype=U8).view(varying[0].dtype)
         table = result.evaluate(*(operands.get(number, np.empty(0)) for number in range(self._count + 1)))
         self.constants["starts"] = 256 * np.arange(math.prod(shape), dtype=I32)
-        start = self._argument(I32, Strided("starts", self._strides(shape)))
+        start = self._argument(I32, Strided("starts", dense_strides(shape)))
         self.facts[start] = Interval.of(0, table.size - 256)
         return (varying[0].bitcast(U8).cast(I32) + start).lookup(np.ascontiguousarray(table).ravel())
 
@@ -183,7 +180,7 @@ class RowProblem:
         offsets = positions * tensor.strides[axis]
         offsets = offsets.astype(next(each for each in (U8, U16, I32) if offsets.max() <= limits(each)[1]))
         known = next((key for key, array in self.constants.items() if np.array_equal(array, offsets)), name)
-        table = Strided(known, self._strides(offsets.shape))
+        table = Strided(known, dense_strides(offsets.shape))
         self.constants.setdefault(known, offsets)
         offset = next((key for key, each in self.tensors.items() if each == table), None)
         offset = offset or self._argument(offsets.dtype, table)

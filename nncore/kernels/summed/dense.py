@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import I8, I16, I32, I64, U8, limits
 from nncore.kernels.choice import Unfit, cheapest
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel
-from nncore.kernels.index import Int, ceil_div, even_part, round_up
+from nncore.kernels.index import Int, even_part
 from nncore.kernels.inputs import Inputs, PixelBlock, Reads
 from nncore.kernels.panels import Panels, Route
 from nncore.kernels.spans import within

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import I8, I32, U8
 from nncore.kernels.choice import Unfit, cheapest
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel
-from nncore.kernels.index import Int, ceil_div, even_part, quotient, smaller
+from nncore.kernels.index import Int, even_part, quotient, smaller
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route

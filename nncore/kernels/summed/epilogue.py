@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import I32
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import Int, ceil_div
+from nncore.kernels.index import Int
 from nncore.kernels.registers.assembler import Function, OutOfRegisters, Register
 from nncore.kernels.summed.assembler import SummingAssembler
 from nncore.kernels.summed.lane_program import SUMS, LaneProgram, LaneStep

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nncore.ir import Array, DType
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import I32
 from nncore.kernels.choice import remembered
-from nncore.kernels.index import ceil_div
 from nncore.kernels.inputs import Reads
 from nncore.kernels.packing import Packing
 from nncore.kernels.registers.assembler import Function, Register

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import F32, I32
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import Packing, padded_runs
 from nncore.kernels.panels import Panels

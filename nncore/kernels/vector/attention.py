@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nncore.ir.dims import bounds, product
+from nncore.ir.dims import bounds, ceil_div, product, round_up
 from nncore.ir.types import F32
 from nncore.kernels.choice import Unfit
 from nncore.kernels.elementary import Elementary
-from nncore.kernels.index import Int, bracketed, ceil_div, even_part, named, round_up, smaller, times
+from nncore.kernels.index import Int, bracketed, even_part, named, smaller, times
 from nncore.kernels.sizes import size_of
 from nncore.kernels.staging import convert
 from nncore.kernels.vector.dot import plain_float_product

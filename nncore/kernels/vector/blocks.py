@@ -12,11 +12,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import round_up
 from nncore.ir.types import F16, F32, I32, U8, bits, limits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction, Factor
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.vector.dot import plain_float_product
 from nncore.kernels.vector.epilogue import Epilogue

@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import F32, I32, I64, limits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, Shared, drive
-from nncore.kernels.index import Int, ceil_div, round_up, smaller
+from nncore.kernels.index import Int, smaller
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import padded_runs
 from nncore.kernels.panels import Panels, Route, VaryingPanels

@@ -10,9 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import round_up
 from nncore.ir.types import BOOL, F16, F32, I32, U8, is_float, limits
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import Int, dense_strides, offset_of, round_up
+from nncore.kernels.index import Int, dense_strides, offset_of
 from nncore.kernels.spans import INT32, Span, span_of
 from nncore.kernels.strength import reduce_strength
 from nncore.kernels.vector import float_line

@@ -12,11 +12,12 @@ from functools import cache
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import round_up
 from nncore.ir.types import I32, bits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import drive
-from nncore.kernels.index import Int, round_up
+from nncore.kernels.index import Int
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.spans import INT32, within
 from nncore.kernels.vector.dot import DotProduct, products

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nncore.ir.dims import ceil_div
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import ceil_div
 from nncore.kernels.overlap import in_place_margins
 from nncore.kernels.vector.epilogue import Epilogue, Operand
 from nncore.kernels.vector.lanes import lane_type

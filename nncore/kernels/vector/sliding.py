@@ -14,11 +14,12 @@ from functools import cache
 import numpy as np
 
 from nncore.ir import Array, DType
+from nncore.ir.dims import ceil_div
 from nncore.ir.types import F32, I16, I32, I64, arithmetic_type, is_integer, limits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, smaller
+from nncore.kernels.index import Int, even_part, smaller
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import Packing
 from nncore.kernels.panels import Panels, Route
@@ -197,9 +198,7 @@ class Slider(Microkernel):
         )
         if room >= 2 and along.size <= 12 and along.positions > 1 and self.context.goal != "flash":
             vectors = 2 if available > 1 and isa.lanes > 1 and room >= 8 else 1
-            pixels = ceil_div(
-                along.positions, ceil_div(along.positions, min(room // vectors, 8 if isa.lanes > 1 else 4))
-            )
+            pixels = even_part(along.positions, min(room // vectors, 8 if isa.lanes > 1 else 4))
             if len(self._strips(along, pixels)) <= _MOST_KINDS + 2 * (pixels * vectors <= 4):
                 wider = vectors * 2
                 return pixels, wider if pixels * wider <= room and available % wider == 0 else vectors

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nncore.ir.dims import ceil_div
 from nncore.kernels.choice import cheapest
 from nncore.kernels.driver import Shared
-from nncore.kernels.index import Int, ceil_div
+from nncore.kernels.index import Int
 from nncore.kernels.vector.dot import DotProduct
 from nncore.kernels.window import Geometry
 from nncore.kernels.writer import CACHE_LINE, Pointer, Vector, Writer

@@ -7,23 +7,24 @@ import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from nncore.ir.dims import ceil_div
+from nncore.ir.types import row_major_strides
 from nncore.kernels.choice import Unfit
-from nncore.kernels.index import Int, ceil_div, merged, smaller
-from nncore.kernels.window import strides_of
+from nncore.kernels.index import Int, merged, smaller
 from nncore.kernels.writer import Pointer, Writer, count_of, shares
 from nncore.target import Code, Context, Layer
 
 
 def generate(writer: Writer, layer: Layer, context: Context) -> Code:
     x, picks, lanes = layer.inputs[0].type, layer.op.picks, writer.lanes
-    strides = strides_of(x.fixed, 1)
+    strides = row_major_strides(x.fixed)
     source = Pointer("in0", x.dtype, sum(operator.index(pick.start) * strides[pick.source] for pick in picks))
     target = Pointer("out", x.dtype)
     axes = merged(layer.output.type.fixed, [pick.step * strides[pick.source] for pick in picks])
     sizes, reads = [size for size, _ in axes], [stride for _, stride in axes]
     if lanes == 1 or 1 not in reads[:-1] or min(sizes[-1], sizes[reads.index(1)]) < lanes:
         raise Unfit("it does not exchange two long axes")
-    across, writes = reads.index(1), strides_of(sizes, 1)
+    across, writes = reads.index(1), row_major_strides(sizes)
     order = [*(axis for axis in range(len(axes) - 1) if axis != across), across, len(axes) - 1]
     split = shares(context, 6 * math.prod(sizes))
     with ExitStack() as loops:

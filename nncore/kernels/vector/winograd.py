@@ -15,11 +15,12 @@ from typing import TypeAlias
 import numpy as np
 
 from nncore.ir import Array
+from nncore.ir.dims import ceil_div, round_up
 from nncore.ir.types import F32, I8, I16, I32, I64, limits
 from nncore.kernels.choice import Unfit
 from nncore.kernels.contraction import Contraction, Factor
 from nncore.kernels.driver import Blocking, Microkernel, drive
-from nncore.kernels.index import Int, ceil_div, even_part, round_up
+from nncore.kernels.index import Int, even_part
 from nncore.kernels.inputs import Inputs, PixelBlock
 from nncore.kernels.packing import padded_runs
 from nncore.kernels.panels import Panels

@@ -96,9 +96,7 @@ class Mac16Dense(api.Microkernel):
         by_step = np.where(in_run < 0, -1, in_run + reads.run * np.arange(reads.runs)[:, None, None]).reshape(-1, _STEP)
         gathered = by_step if problem.x.dtype == _I16 else by_step[:, _ORDER]
         places = np.roll(gathered, 0 if self.direct else 1)[:, _ORDER].ravel()
-        raw_zero = problem.x.zero + 128 * (problem.x.dtype == _I8)
-        bias = fitted.bias + (problem.zero_correction(raw_zero) << fitted.epilogue.gain)
-        rows = np.broadcast_to(fitted.table, (problem.outputs, fitted.table.shape[1]))
+        bias, rows = fitted.numbers(problem, problem.x.zero + 128 * (problem.x.dtype == _I8))
         packing = api.Packing(_U8, 1, depth, head_words=1, tail_words=rows.shape[1])
         offset = 0 if self.direct else -shape.least_weight
         packed = packing.pack(

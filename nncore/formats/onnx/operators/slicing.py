@@ -68,7 +68,7 @@ def _live_slice(b: Builder, x: Value, axis: int, start: Value, stop: Value, step
     if span is not None and step > 0 and isinstance(size, int):
         inside = b.map(lambda a, z, n: select(a < 0, (a >= -n) & (z < 0), z <= n), start, stop, length)
         b.node(Check("a slice of a fixed size reaches outside its axis"), inside)
-        count = max(ceil_div(span, step), 0)
+        count: Dim = max(ceil_div(span, step), 0)
     else:
         start, kept = (b.map(functools.partial(_clamped, part, step), start, stop, length) for part in (0, 1))
         longest = b.known(stop) if step > 0 else None

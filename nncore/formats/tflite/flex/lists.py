@@ -1,4 +1,4 @@
-"""TfliteTensor lists, in which Keras's recurrent layers collect their steps. A list is the stack of its items."""
+"""Tensor lists, in which Keras's recurrent layers collect their steps. A list is the stack of its items."""
 
 from __future__ import annotations
 

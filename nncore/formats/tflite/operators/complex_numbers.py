@@ -31,7 +31,7 @@ _LINEAR = """ADD ADD_N BROADCAST_TO CONCATENATION CUMSUM EXPAND_DIMS FILL GATHER
 """These do to each part what they do to a real tensor."""
 
 
-def _complex(x: TfliteTensor) -> Complex:
+def complex_of(x: TfliteTensor) -> Complex:
     require(isinstance(x.held, Complex), f"{x.record.name!r} is not complex")
     return x.held
 
@@ -65,7 +65,7 @@ def _elementwise(real: Callable[..., Scalar], imaginary: Callable[..., Scalar]) 
     """Each function takes the real and the imaginary part of every operand."""
 
     def lower(node: TfliteNode, *operands: TfliteTensor) -> Complex:
-        parts = [part for x in map(_complex, operands) for part in (x.real, x.imaginary)]
+        parts = [part for x in map(complex_of, operands) for part in (x.real, x.imaginary)]
         return Complex(node.b.map(real, *parts), node.b.map(imaginary, *parts))
 
     return lower
@@ -103,27 +103,27 @@ ON_COMPLEX.update(
 
 @operator("REAL", types="complex")
 def real_part(node: TfliteNode, x: TfliteTensor) -> Value:
-    return _complex(x).real
+    return complex_of(x).real
 
 
 @operator("IMAG", types="complex")
 def imaginary_part(node: TfliteNode, x: TfliteTensor) -> Value:
-    return _complex(x).imaginary
+    return complex_of(x).imaginary
 
 
 @operator("COMPLEX_ABS", types="complex")
 def magnitude(node: TfliteNode, x: TfliteTensor) -> Value:
-    return node.b.map(lambda a, b: apply("sqrt", a * a + b * b), _complex(x).real, _complex(x).imaginary)
+    return node.b.map(lambda a, b: apply("sqrt", a * a + b * b), complex_of(x).real, complex_of(x).imaginary)
 
 
 @flex_operator("Angle", types="complex")
 def angle(node: TfliteNode, x: TfliteTensor) -> Value:
-    return node.b.map(atan2, _complex(x).imaginary, _complex(x).real)
+    return node.b.map(atan2, complex_of(x).imaginary, complex_of(x).real)
 
 
 @flex_operator("Conj", types="complex")
 def conjugate(node: TfliteNode, x: TfliteTensor) -> Complex:
-    return Complex(_complex(x).real, node.b.apply("neg", _complex(x).imaginary))
+    return Complex(complex_of(x).real, node.b.apply("neg", complex_of(x).imaginary))
 
 
 @flex_operator("Complex", types="float")

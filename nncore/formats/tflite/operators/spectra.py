@@ -16,6 +16,7 @@ from nncore.formats.tflite.node import (
     require,
     unsupported_type,
 )
+from nncore.formats.tflite.operators.complex_numbers import complex_of
 from nncore.ir import Dim, Value
 from nncore.ir.types import F32, I16, I32
 from nncore.ops import Builder, Fourier
@@ -34,8 +35,7 @@ def _parts(b: Builder, pairs: Value) -> Complex:
 
 
 def _pairs(b: Builder, x: TfliteTensor) -> Value:
-    require(isinstance(x.held, Complex), f"{x.record.name!r} is not complex")
-    return b.stack([x.held.real, x.held.imaginary], -1)
+    return b.stack([complex_of(x).real, complex_of(x).imaginary], -1)
 
 
 def _outer_axes(b: Builder, pairs: Value, lengths: Sequence[Dim], inverse: bool) -> Value:
