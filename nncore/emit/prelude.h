@@ -35,6 +35,9 @@ void *memcpy(void *, const void *, size_t), *memmove(void *, const void *, size_
 #pragma GCC optimize("fp-contract=off")
 /* GCC may base an address in a loop on 0. It then takes that for a null pointer, and drops the calls of the layer. */
 #pragma GCC optimize("no-delete-null-pointer-checks")
+#if defined(__thumb__) && !defined(__thumb2__) && defined(__OPTIMIZE_SIZE__)
+#pragma GCC optimize("no-ipa-ra") /* it drops a frame by popping r0 to r2, yet tells callers that those are kept */
+#endif
 #elif defined(_MSC_VER)
 #pragma fp_contract(off)
 #else

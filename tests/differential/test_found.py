@@ -145,3 +145,20 @@ def test_words_are_loaded_through_a_pointer_that_stands_between_words(target):
     multipliers = rng.integers(2**30, 2**31, 3, np.int32)
     y = b.map(lambda total, by: finish(total.rescale(by, 40, Rounding.TWICE), 127, I8, 127), total, multipliers)
     assert testing.check(b.finish(y), "rp2040", optimize="flash").verified
+
+
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
+@on("cortex-m0plus")
+def test_gcc_reloads_the_registers_that_a_small_frame_is_popped_into(target):
+    text = """g (int64[N, 19] x) => (int64[N, 19] y) {
+        flat = Reshape(x, all)
+        first = Gather(flat, zero)
+        negative = Less(first, zero)
+        y = If<
+            then_branch = t () => (int64[N, 19] sums) { sums = CumSum<exclusive = 1, reverse = 1>(x, one) },
+            else_branch = e () => (int64[N, 19] same) { same = Identity(x) }
+        >(negative)
+    }"""
+    model = parse(text, all=[-1], zero=0, one=1).SerializeToString()
+    x = np.arange(-9, 48).reshape(3, 19)
+    assert testing.check(model, target, dims={"N": "..7"}, inputs=[x], cc="arm-none-eabi-gcc -Os").verified
