@@ -108,7 +108,7 @@ TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "atan": np.arctan,
 }
-"""Generated code approximates these, and `pow` on floats, as `codegen.elementary` states. The rest is exact."""
+"""Generated code approximates these, and `pow` on floats, as `kernels.elementary` states. The rest is exact."""
 
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(np.add, "if"),

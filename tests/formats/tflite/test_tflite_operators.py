@@ -1,6 +1,8 @@
 """Every operator and element type, against the runtimes themselves."""
 
+import ctypes.util
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from support.tflite_models import Tensor, assert_same, const, on_golden, on_lite
 
 from nncore.formats import load
 from nncore.formats.tflite.node import IMPORTERS
+from nncore.ops.scalar_table import OPERATIONS
 
 SEEDS = [pytest.param(range(3), id="few"), pytest.param(range(3, 24), id="many", marks=pytest.mark.slow)]
 TESTED_ELSEWHERE = """ASSIGN_VARIABLE CALL_ONCE DENSIFY GRU IF INSTANCE_NORM READ_VARIABLE RMS_NORM ROPE
@@ -18,11 +21,32 @@ TESTED_ELSEWHERE = """ASSIGN_VARIABLE CALL_ONCE DENSIFY GRU IF INSTANCE_NORM REA
     UNIQUE VAR_HANDLE WHERE WHILE"""
 
 
+def test_the_int16_table_of_gelu_is_within_a_step_of_litert_whatever_the_c_library():
+    (case,) = (case for case in CASES if str(case) == "GELU-int16")
+    for seed in range(8, 16):
+        subgraphs, samples = case.make(seed)
+        data = write(subgraphs)
+        gaps = np.subtract(on_golden(data, samples), on_litert(data, samples, True), dtype=int)
+        assert np.abs(gaps).max() <= 1
+        assert np.count_nonzero(gaps) < gaps.size / 100
+
+
+def use_the_c_librarys_functions(monkeypatch):
+    """LiteRT fills GELU's int16 table with them, and it shows their last bit, which differs between libraries."""
+    library = ctypes.CDLL(ctypes.util.find_library("m"))
+    signature = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
+    tanh, erfc = (np.vectorize(signature((name, library)), otypes=[float]) for name in ("tanhf", "erfcf"))
+    for name, meaning in ("tanh", tanh), ("erf", lambda x: 1 - erfc(x)):
+        monkeypatch.setitem(OPERATIONS, name, replace(OPERATIONS[name], meaning=meaning))
+
+
 @pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("case", [case for case in CASES if case.litert], ids=str)
-def test_equals_litert(case, seeds):
+def test_equals_litert(case, seeds, monkeypatch):
     # LiteRT's reference kernel leaves the last channel out of this one's window, unlike its own fast kernel.
     reference = case.name != "LOCAL_RESPONSE_NORMALIZATION"
+    if str(case) == "GELU-int16":
+        use_the_c_librarys_functions(monkeypatch)
     for seed in seeds:
         subgraphs, samples = case.make(seed)
         data = write(subgraphs)
