@@ -162,3 +162,11 @@ def test_gcc_reloads_the_registers_that_a_small_frame_is_popped_into(target):
     model = parse(text, all=[-1], zero=0, one=1).SerializeToString()
     x = np.arange(-9, 48).reshape(3, 19)
     assert testing.check(model, target, dims={"N": "..7"}, inputs=[x], cc="arm-none-eabi-gcc -Os").verified
+
+
+@on("xtensa-lx7-pie")
+def test_the_copies_of_many_narrow_tiles_are_not_unrolled(target):
+    model = single_node("Conv", [noise(2, 24, 10, 14), noise(17, 24, 5, 5)], pads=[2] * 4).SerializeToString()
+    report = testing.check(model, target, memory={"l1": 10_000})
+    assert report.verified
+    assert report.flash_bytes < 2 * report.weight_bytes
