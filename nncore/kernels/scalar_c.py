@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nncore.ir import DType
-from nncore.ir.types import BOOL, I32, I64, arithmetic_type, is_float, limits
+from nncore.ir.types import BOOL, F32, I32, I64, arithmetic_type, is_float, limits
 from nncore.kernels import elementary, narrow_types
 from nncore.kernels import scalar_helpers as helpers
 from nncore.kernels.c_text import array_definition, c_type, carrier, number
@@ -116,6 +117,8 @@ class ScalarPrinter:
         return spelled or self._call(helpers.operation(name, carrier(part.operands[0].dtype), len(operands)), operands)
 
     def _float_operator(self, part: Scalar, operands: list[str]) -> str | None:
+        if (slot := _converted_fraction(part)) is not None:
+            operands[slot] = self._call(helpers.APART, [operands[slot]])
         if part.name in _ARITHMETIC or part.name == "div":
             return f"({operands[0]} {_ARITHMETIC.get(part.name, '/')} {operands[1]})"
         if part.name == "fma":
@@ -159,6 +162,17 @@ class ScalarPrinter:
         if limits(dtype)[1] > last:
             index = self._call(helpers.operation("min", dtype, 2), [index, str(last)])
         return f"{self._table(part)}[{index}]"
+
+
+def _converted_fraction(part: Scalar) -> int | None:
+    """If this scales a converted integer by a power of two: which operand that is."""
+    if part.name not in ("mul", "div") or part.dtype != F32:
+        return None
+    for slot, (value, scale) in enumerate([part.operands, part.operands[::-1]]):
+        is_power = scale.name == "literal" and abs(math.frexp(scale.value)[0]) == 0.5
+        if is_power and any(x.name == "cast" and not is_float(x.operands[0].dtype) for x in value.walk()):
+            return slot
+    return None
 
 
 def _integer_operator(part: Scalar, operands: list[str]) -> str | None:

@@ -119,6 +119,10 @@ def operation(name: str, dtype: DType, arity: int) -> Helper:
     return replace(helper, compares=("a", "b")) if compares_floats else helper
 
 
+APART = replace(function("converted_f32", "float", "float x", "return x;"), compares=("x",))
+"""Between a conversion and a power of two, which a compiler that needs a fence may also merge wrongly."""
+
+
 @cache
 def rounding(how: Rounding) -> Helper:
     return function(f"round_{how.name.lower()}", "int64_t", "int64_t product, int32_t shift", _ROUNDED[how])

@@ -50,8 +50,8 @@ class Target:
     has_fpu: bool = True
     """For float32."""
     comparison_fence: str = ""
-    """A C statement on the float `{0}`, which plain loops run before they compare it. It keeps a compiler that
-    vectorises comparisons wrongly from trying."""
+    """A C statement on the float `{0}`, which plain loops run before they compare it, or scale a converted integer
+    by a power of two. It keeps a compiler that vectorises those wrongly from trying."""
     alignment: int = 8
     """Of the arena, scratch and constants, in bytes."""
     chip: Chip = MICROCONTROLLER

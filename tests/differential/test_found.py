@@ -170,3 +170,12 @@ def test_the_copies_of_many_narrow_tiles_are_not_unrolled(target):
     report = testing.check(model, target, memory={"l1": 10_000})
     assert report.verified
     assert report.flash_bytes < 2 * report.weight_bytes
+
+
+@on("cortex-m55")
+@pytest.mark.parametrize("exponent", [3, 6, 7, 10])
+def test_plain_loops_convert_next_to_a_power_of_two(target, exponent):
+    b = Builder()
+    windows = [Window(), Window(), Window(3, before=1), Window(3, before=2, after=1)]
+    pooled = b.pool("max", b.input("x", I8, [1, 4, 7, 10]), windows)
+    assert testing.check(b.finish(b.map(lambda x: x.cast(F32) * 2.0**-exponent, pooled)), target).verified

@@ -19,5 +19,5 @@ CORTEX_M55 = api.Target(
     kernels=api.summing_kernels(HeliumAssembler),
     toolchain=TOOLCHAINS["cortex-m55"],
     preamble=_PREAMBLE,
-    comparison_fence='__asm__("" : "+t"({0})); /* clang 22 would vectorise this wrongly for a NaN */',
+    comparison_fence='__asm__("" : "+t"({0})); /* clang 22 would vectorise this wrongly */',
 )
