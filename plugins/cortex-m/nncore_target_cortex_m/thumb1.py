@@ -124,9 +124,13 @@ class Thumb1(Thumb):
         suffix = width(dtype, extends=True)
         if "s" not in suffix and (pointer == self.frame or offset in _offsets(dtype)):
             self.emit(f"ldr{suffix} {result}, [{pointer}, #{offset}]")
-        else:
+        elif result != pointer:
             self.move(result, offset)
             self.emit(f"ldr{suffix} {result}, [{pointer}, {result}]")
+        else:
+            with self.borrow(1) as (distance,):
+                self.move(distance, offset)
+                self.emit(f"ldr{suffix} {result}, [{pointer}, {distance}]")
 
     def store(self, value: str, pointer: str, offset: int, dtype: api.DType) -> None:
         if pointer != self.frame and offset + self.ahead.get(pointer, 0) not in _offsets(dtype):

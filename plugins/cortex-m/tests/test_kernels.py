@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from nncore_target_cortex_m.thumb1 import Thumb1
 from support.register_layers import CORNERS, firmware_layers, full_fields, large_layers
 
 from nncore import testing
@@ -50,3 +52,12 @@ def test_winograd_serves_where_there_is_room(core):
 def test_the_corpus_runs_on_tuned_kernels(corpus_case):
     report = testing.check(corpus_case / "model.tflite", "cortex-m4", inputs=corpus_case / "inputs.npz")
     assert {layer.kernel for layer in report.layers if layer.macs > 1000} <= {"dense", "depthwise"}
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(-4, "int32"), (2, "int32"), (200, "uint8"), (0, "int8")])
+def test_thumb1_loads_over_its_own_pointer_at_any_offset(offset, dtype):
+    asm = Thumb1(1)
+    asm.load("r0", "r0", offset, np.dtype(dtype))
+    *before, load = asm.lines
+    assert "r0" not in " ".join(before)
+    assert load.count("r0") == 2
