@@ -113,6 +113,19 @@ def test_a_slice_that_is_too_long_is_noticed(monkeypatch):
         testing.check(copies(), "cortex-m4", slice=4000)
 
 
+def test_slices_that_outlast_their_stretches_on_a_chip_are_filled_less(monkeypatch):
+    pytest.importorskip("nncore_target_cortex_m")
+    measure = slicing._stretches
+
+    def too_short_apart(program, *given):
+        unit, costs = measure(program, *given)
+        is_apart = set(program.slicing.costs) == {program.slicing.cycles}
+        return unit, {number: cost // 2 for number, cost in costs.items()} if is_apart else costs
+
+    monkeypatch.setattr(slicing, "_stretches", too_short_apart)
+    assert testing.check(copies(), "stm32l4r5", slice=4000).sections["slices"]["longest"] <= 4000
+
+
 def test_a_layer_that_cannot_pause_is_named():
     pytest.importorskip("nncore_target_cortex_m")
     deep = Layers()
