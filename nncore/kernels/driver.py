@@ -244,6 +244,7 @@ class _Loops:
         """Of a part of `length` pixels."""
         with self.writer.loop(name, start, stop, size) as first:
             whole = length % size == 0 and (self.blocking.shared != "pixels" or self.blocking.tile % size == 0)
+            whole &= size == 1 or not self.counts_rows
             yield first, first + size if whole else self.writer.integer("end", smaller(first + size, stop))
 
     def _shared_tiles(self) -> Iterator[tuple[Int, Pointer, _Range, _Range]]:

@@ -10,6 +10,8 @@ from PIL import Image
 from support.data_files import read
 from support.tflite_models import Operator, Tensor, const, single, write
 
+from nncore.driver import hooks
+
 OF_MODELS_AND_CHIPS = "board", "c array", "external data", "flex", "signature"
 _FLEX = {
     "ADD": "AddV2",
@@ -121,7 +123,8 @@ def stored_board(base, folder, rng):
     line, ways, is_shared = 2 ** rng.integers(2, 7), 2 ** rng.integers(3), rng.random() < 0.3
     code, data = line * ways * rng.choice([0, 1, 8, 64], 2)
     (folder / "board.toml").write_text(
-        f'version = 1\nbase = "{base}"\nclock_mhz = {rng.integers(1, 500)}\n[flash]\n'
+        f'version = 1\nbase = "{base}"\nclock_mhz = {rng.integers(1, 500)}\n'
+        f"cores = {hooks.find_target(base).chip.cores}\n[flash]\n"
         f"line = {line}\nways = {ways}\nwaits = {rng.choice([0, 1, 5, 60])}\n"
         f"code_cache = {code}\ndata_cache = {0 if is_shared else data}\nshared_cache = {str(is_shared).lower()}\n"
         f"prefetch = {rng.choice(['true', 'false'])}\n"

@@ -1,6 +1,7 @@
 """Random models of which some input axes stay open. At each length, the model with fixed shapes is the judge."""
 
 import contextlib
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -92,12 +93,12 @@ def _judged(data, lengths, sample, run, must_run):
         wanted, reference = GoldenResults.of(Estimator(graph), sample), Reference(graph, [sample])
         try:
             results = run(*sample)
-        except LengthError as error:
-            if must_run:
+        except Error as error:
+            # A condition on a size that data decides, which is named with a #, can only be checked during the run.
+            is_refusal = isinstance(error, LengthError) or re.search(r" needs .*, but .*#\d+ is \d", str(error))
+            if must_run or not is_refusal:
                 raise Difference(f"at {lengths}: {error}") from None
             return "lengths that only fixed shapes take"
-        except Error as error:
-            raise Difference(f"at {lengths}: {error}") from None
         for position in range(len(wanted.outputs)):
             compare(f"at {lengths}, output {position}", results[position], reference, wanted, 0, position, MODEL)
         return "lengths compared"

@@ -9,7 +9,7 @@ from support.onnx_models import parse, single_node
 from support.tflite_models import Tensor, single, write
 
 from nncore import testing
-from nncore.errors import ModelError
+from nncore.errors import CannotStayOpen, ModelError
 from nncore.formats import load
 from nncore.ir.types import F32, I8
 from nncore.ops import Builder, Rounding, Window
@@ -179,3 +179,31 @@ def test_plain_loops_convert_next_to_a_power_of_two(target, exponent):
     windows = [Window(), Window(), Window(3, before=1), Window(3, before=2, after=1)]
     pooled = b.pool("max", b.input("x", I8, [1, 4, 7, 10]), windows)
     assert testing.check(b.finish(b.map(lambda x: x.cast(F32) * 2.0**-exponent, pooled)), target).verified
+
+
+@on("generic", "wasm-simd")
+@pytest.mark.parametrize("goal", ["speed", "flash"])
+def test_a_band_of_a_whole_tile_ends_at_the_count_of_rows(target, goal):
+    text = """g (int8[1, 1, N] x) => (int8[1, 8, N] kept, int8[1, 32, N] y) {
+        kept = QLinearConv(x, one, low, few, scale, zero, one, zero)
+        y = QLinearConv(x, one, low, many, scale, zero, one, zero)
+    }"""
+    few, many = (np.random.default_rng(n).integers(-127, 128, (n, 1, 1), np.int8) for n in (8, 32))
+    numbers = {"one": np.float32(1), "scale": np.float32(0.01), "low": np.int8(-128), "zero": np.int8(0)}
+    model = parse(text, few=few, many=many, **numbers).SerializeToString()
+    assert testing.check(model, target, dims={"N": "..62"}, optimize=goal).verified
+
+
+def test_a_size_that_data_decides_in_a_loop_of_one_trip_is_refused():
+    text = """g (float[1, N] x, bool c) => (float[N] y) {
+        y, unused = Scan<num_scan_inputs = 1, body = b (float[1] s, float[N] row) => (float[N] next, float[M] out) {
+            next = Max(s, row)
+            out = If<
+                then_branch = t () => (float[1] short) { short = Identity(s) },
+                else_branch = e () => (float[N] long) { long = Mul(s, row) }
+            >(c)
+        }>(start, x)
+    }"""
+    model = parse(text, start=noise(1)).SerializeToString()
+    with pytest.raises(CannotStayOpen):
+        testing.check(model, "generic", dims={"N": "..1"})

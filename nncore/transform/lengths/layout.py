@@ -112,10 +112,10 @@ class _BoundWriter:
     def _results(self, chain: tuple[Node, ...]) -> Sequence[Value]:
         b, node = self.b, chain[0]
         if isinstance(node.op, Extent):
-            if b.graph is not self.counts.graph:
+            order = {each.name: each for each in self.lengths.each}
+            if b.graph is not self.counts.graph or node.op.name not in order:  # the body may have been inlined
                 raise CannotStayOpen("a size inside a branch or a loop depends on data", self.names)
             self.names += (node.op.name,)
-            order = {each.name: each for each in self.lengths.each}
             known = replace(self.lengths, each=tuple(order[name] for name in self.names))
             self.counts = b.add(Admit(known), self.counts, self.twins[node.inputs[0]])
             return ()
