@@ -70,8 +70,9 @@ def read_file(path: str | os.PathLike[str], most: int) -> bytes:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    content = read_file(path, MOST_CONFIG_BYTES)
     try:
-        return tomllib.loads(read_file(path, MOST_CONFIG_BYTES).decode("utf-8-sig"))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise UsageError("TOML must be saved as UTF-8") from None
     except RecursionError:
