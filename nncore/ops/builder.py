@@ -66,8 +66,6 @@ class Builder(Scope):
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         """One size may be -1."""
-        if shape == x.type.dims:
-            return x
         new = as_shape(shape)
         if -1 in new:
             rest = product(size for size in new if size != -1)
