@@ -37,8 +37,7 @@ class Selector:
         # Where two layers meet in one map, the later takes it, and so the order of the layers stands.
         nodes = [node for node in reversed(graph) if not isinstance(node.op, Map | Constant | ReadState)]
         contexts = self._priced(graph, context, list(choices.values())) if context.target.chip.scarce_ram else {}
-        products = itertools.accumulate(isinstance(node.op, Conv | MatMul) for node in graph)
-        stretches = dict(zip(graph, products, strict=True))
+        products = _products_so_far(graph) if context.goal == "ram" else {}
         for node in nodes + [node for node in graph if isinstance(node.op, Map)]:
             if node in taken:
                 continue
@@ -54,7 +53,7 @@ class Selector:
                     chain = chain_from(node, taken)
                     if context.goal == "ram" and isinstance(node.op, Map):
                         # A chain runs where it ends, so the terms of a sum over bands would all wait for the last.
-                        chain = tuple(each for each in chain if stretches[each] == stretches[node])
+                        chain = tuple(each for each in chain if products[each] == products[node])
                     choice = self._choice(chain, contexts.get(node, context))
             except Error as error:
                 raise error.within(node.origin) from None
@@ -100,6 +99,11 @@ class Selector:
             choice = rows.choose_for_group(layers[0], context) if whole else choose(layers, context)
             known.append((context, choice))
         return replace(choice, layer=Layer(chain[: len(choice.layer.nodes)]))
+
+
+def _products_so_far(graph: Graph) -> dict[Node, int]:
+    counts = itertools.accumulate(int(isinstance(node.op, Conv | MatMul)) for node in graph)
+    return dict(zip(graph, counts, strict=True))
 
 
 def _still_best(choice: Choice, earlier: Context, now: Context) -> bool:

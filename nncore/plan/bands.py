@@ -14,6 +14,7 @@ from nncore.ir import Graph, Node, Value
 from nncore.ir.access import Box
 from nncore.ops import Builder, Conv, Op, Pool, Reduce, View, Window
 from nncore.target import Schedule
+from nncore.transform.rules.shared import copy_node
 from nncore.transform.tiles import Tile, cut, tile_of, whole
 
 
@@ -66,8 +67,7 @@ class Rebuilt:
 
     def copy(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            twin = self.b.graph.add_copy(node, [self.twins[x] for x in node.inputs])
-            self.twins.update(zip(node.outputs, twin.outputs, strict=True))
+            copy_node(node, self.b.graph, self.twins)
 
 
 class _BandedChain:
